@@ -1,0 +1,3 @@
+from fourview_cli.main import main
+
+main()

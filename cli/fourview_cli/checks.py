@@ -1,0 +1,109 @@
+"""The checks of `fourview doctor`."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import imagecodecs
+import numpy as np
+
+from fourview.card import Card
+from fourview.errors import FourviewError
+from fourview.pixels import jpeg, jpeg2000
+from fourview.repository import newest_versions
+from fourview_cli.running import free_ports, running_engine
+from fourview_gateway import tls
+from fourview_gateway.addresses import Destination
+from fourview_gateway.health import require_deliverable
+from fourview_gateway.outbound.senders import make_sender
+from fourview_gateway.settings import Settings, load_settings
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    detail: str
+    remedy: str | None = None  # set if the check failed
+
+
+def run_checks(flags: dict[str, Any]) -> Iterator[Finding]:
+    try:
+        settings = load_settings(**flags)
+        tls.client_context(settings)
+    except (FourviewError, OSError) as error:
+        yield Finding("settings", str(error), "correct the flag, FOURVIEW_* variable or line of the file")
+        return
+    yield Finding("settings", "valid")
+    yield _check("decoders", _decoders, "reinstall imagecodecs and pillow")
+    yield _check(
+        "disk",
+        partial(_disk, settings),
+        "free some space, mend the folder's owner, or choose another --state",
+    )
+    if not settings.engine.startswith("grpc://"):
+        yield _check("models", partial(_models, settings), "run `fourview export RUN --repository DIR`")
+    yield _check("engine", partial(_engine, settings), "follow the message, or try --engine in-process")
+    for destination in settings.destinations:
+        remedy = (
+            f"check its address and firewall, and that it accepts Comprehensive SR from {settings.ae_title}"
+        )
+        yield _check(f"destination {destination.name}", partial(_destination, destination, settings), remedy)
+
+
+def _check(subject: str, check: Callable[[], str], remedy: str) -> Finding:
+    try:
+        return Finding(subject, check())
+    except Exception as error:  # noqa: BLE001  (a broken installation may raise anything)
+        return Finding(subject, str(error), remedy)
+
+
+def _decoders() -> str:
+    ramp = np.add.outer(np.arange(128), np.arange(128)).astype(np.uint16) * 16
+    wavelet = imagecodecs.jpeg2k_encode(ramp, codecformat="J2K", reversible=True, resolutions=3)
+    decoded = {
+        "JPEG lossless": jpeg.Frame.parse(
+            bytes(imagecodecs.jpeg8_encode(ramp, lossless=True, bitspersample=12))
+        ).decode(),
+        "JPEG-LS": jpeg.Frame.parse(bytes(imagecodecs.jpegls_encode(ramp))).decode(),
+        "JPEG 2000": jpeg2000.CodeStream.parse(bytes(wavelet)).decode(1).repeat(2, 0).repeat(2, 1),
+        "HTJ2K": jpeg2000.CodeStream.parse(bytes(imagecodecs.htj2k_encode(ramp, reversible=True))).decode(0),
+    }
+    if wrong := [name for name, pixels in decoded.items() if np.abs(pixels - ramp.astype(int)).max() > 64]:
+        raise FourviewError(f"wrong pixels from {', '.join(wrong)}")
+    return ", ".join(decoded)
+
+
+def _disk(settings: Settings) -> str:
+    state = settings.state.resolve()
+    folder = next(path for path in (state, *state.parents) if path.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise FourviewError(f"cannot write in {folder}")
+    if (free := shutil.disk_usage(folder).free // 2**20) <= settings.min_free_mb:
+        raise FourviewError(f"{free} MB free, and min_free_mb is {settings.min_free_mb}")
+    return f"{free:,} MB free in {folder}"
+
+
+def _models(settings: Settings) -> str:
+    if settings.repository is None:
+        raise FourviewError("no repository is set")
+    cards = [Card.load(folder) for folder in newest_versions(settings.repository).values()]
+    return ", ".join(f"{card.model} version {card.version}{' (demo)' if card.demo else ''}" for card in cards)
+
+
+def _engine(settings: Settings) -> str:
+    """A Triton of our own gets free ports, since the service may be running."""
+    ports = dict(
+        zip(("triton_http_port", "triton_grpc_port", "triton_metrics_port"), free_ports(3), strict=True)
+    )
+    with running_engine(settings.model_copy(update=ports)) as (engine, _):
+        engine.check()
+        require_deliverable(engine.cards, settings)
+        return f"{settings.engine} gives the canary's recorded scores for {', '.join(engine.cards)}"
+
+
+def _destination(destination: Destination, settings: Settings) -> str:
+    make_sender(destination, settings).check()
+    return "answers"

@@ -1,0 +1,70 @@
+"""`fourview data`: make and merge manifests."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option, Typer
+
+from fourview.errors import FourviewError
+
+if TYPE_CHECKING:
+    from fourview.manifest import Entry
+
+app = Typer(no_args_is_help=True, help="Make and merge manifests.")
+
+Out = Annotated[Path, Option("--out", "-o", help="The manifest to write.")]
+_KINDS = "mini-ddsm, vindr, inbreast, rsna, cmmd, cbis-ddsm, mias, cdd-cesm, cdd-cesm-low-energy or dicom."
+
+
+@app.command("import")
+def import_(
+    kind: Annotated[str, Argument(help=_KINDS)],
+    path: Annotated[Path, Argument(help="The data set's folder.")],
+    out: Out,
+    labels: Annotated[Path | None, Option(help="For dicom: a CSV or Excel sheet, one row a breast.")] = None,
+    test_share: Annotated[
+        float, Option(min=0, max=0.9, help="Of the patients, if no split is published.")
+    ] = 0.2,
+    seed: int = 0,
+) -> None:
+    """Turn a public data set, or a DICOM folder with a label sheet, into a manifest."""
+    from fourview_training.importers import hold_out_test, import_data
+
+    if labels and out.resolve() == labels.resolve():
+        raise FourviewError("--out would overwrite the label sheet")
+    entries, dropped = import_data(kind, path, labels)
+    first = {item.reason: item.where for item in reversed(dropped)}
+    for reason, count in Counter(item.reason for item in dropped).most_common():
+        print(f"Dropped {count}: {reason} (first: {first[reason]})")
+    if not entries:
+        raise FourviewError(f"found no usable image in {path}")
+    _write(hold_out_test(entries, test_share, seed), out)
+
+
+@app.command()
+def merge(manifests: list[Path], out: Out) -> None:
+    """Join manifests into one."""
+    from fourview.manifest import merge_manifests
+    from fourview.splits import listed_splits
+
+    entries = merge_manifests(manifests)
+    listed_splits(entries)
+    _write(entries, out)
+
+
+def _write(entries: Sequence["Entry"], out: Path) -> None:
+    from fourview.manifest import by_study, write_manifest
+
+    write_manifest(entries, out)
+    for split in sorted({entry.extra.get("split", "") for entry in entries}):
+        part = [entry for entry in entries if entry.extra.get("split", "") == split]
+        studies = by_study(part)
+        breasts = {(e.patient, e.study_id, e.view[0]): e.label for e in part}
+        print(
+            f"{split or 'Found'}: {len(part)} images, {len({e.patient for e in part})} patients, {len(studies)} "
+            f"studies ({sum(len({e.view for e in study}) == 4 for study in studies)} with four views), "
+            f"{len(breasts)} breasts ({sum(label == 1 for label in breasts.values())} with cancer)"
+        )
+    print(f"Wrote {out}")

@@ -1,0 +1,60 @@
+"""The entry point."""
+
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+from fourview import __version__
+from fourview.errors import FourviewError
+from fourview_cli import data, demo, models, service, studies
+
+_TRAINING_PACKAGES = {
+    "lightning",
+    "matplotlib",
+    "onnx",
+    "onnxscript",
+    "safetensors",
+    "sklearn",
+    "timm",
+    "torch",
+}
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (
+    demo.demo,
+    studies.inspect,
+    studies.score,
+    service.serve,
+    service.doctor,
+    service.backfill,
+    models.train,
+    models.evaluate,
+    models.export,
+):
+    app.command()(command)
+app.add_typer(data.app, name="data")
+
+
+@app.callback(invoke_without_command=True)
+def _fourview(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    """A score for each breast from a mammography study. Research software, not a medical device."""
+    if version:
+        print(f"fourview {__version__}")
+        raise typer.Exit
+
+
+def main() -> None:
+    # The DICOM libraries' warnings quote header values, which may be patient data.
+    warnings.filterwarnings("ignore", module="pydicom|highdicom|pynetdicom")
+    try:
+        app()
+    except FourviewError as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        sys.exit(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
+    except ModuleNotFoundError as error:
+        if error.name not in _TRAINING_PACKAGES:
+            raise
+        sys.exit(f"error: this command needs {error.name}: install fourview's `train` extra")

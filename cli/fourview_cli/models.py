@@ -1,0 +1,74 @@
+"""`fourview train`, `evaluate` and `export`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from fourview.errors import FourviewError
+from fourview_cli.options import Cache, Data, Json
+
+Runs = Annotated[list[Path], Argument(help="Folders made by `fourview train`.", show_default=False)]
+
+
+def train(
+    model: Annotated[Literal["fvnet", "dualview"], Argument()],
+    data: Data,
+    out: Annotated[Path, Option(help="The run's folder. An unfinished run there resumes.")],
+    recipe: Annotated[str, Option(help="default, paper, demo, or a TOML file.")] = "default",
+    set_: Annotated[list[str] | None, Option("--set", help="KEY=VALUE, over the recipe.")] = None,
+    folds: Annotated[int | None, Option(min=2, help="Cross-validate: train one run for each fold.")] = None,
+    fold: Annotated[int | None, Option(min=1, help="Train only this fold, counted from 1.")] = None,
+    devices: Annotated[int, Option(min=1, help="GPUs, or CPU processes.")] = 1,
+    cache: Cache = None,
+) -> None:
+    """Train and calibrate a model on a manifest."""
+    from fourview_training import train as training
+    from fourview_training.recipe import load_recipe
+    from fourview_training.runs import is_finished
+
+    settings = load_recipe(model, recipe, set_ or ())
+    if fold and fold > (folds or 0):
+        raise FourviewError("--fold must be one of --folds")
+    if not folds:
+        training.train(model, data, out, settings, None, devices, cache)
+        return
+    numbers = [n for n in ([fold] if fold else range(1, folds + 1)) if not is_finished(out / f"fold-{n}")]
+    if not numbers:
+        raise FourviewError(f"{out} holds these folds already; choose another --out")
+    for number in numbers:
+        training.train(
+            model, data, out / f"fold-{number}", settings, training.Fold(number - 1, folds), devices, cache
+        )
+
+
+def evaluate(
+    runs: Runs,
+    data: Data,
+    out: Annotated[Path | None, Option(help="Where the report goes.", show_default="RUN/evaluation")] = None,
+    json: Json = False,
+    cache: Cache = None,
+) -> None:
+    """Judge runs on the test split, and compare each with the first."""
+    from fourview_training.evaluation import evaluate_runs
+    from fourview_training.evaluation.report import write_report
+
+    from fourview_cli.tables import print_evaluations
+
+    evaluations = evaluate_runs(runs, data, cache)
+    report = write_report(evaluations, out or runs[0] / "evaluation")
+    if json:
+        print(*(evaluation.summary.model_dump_json() for evaluation in evaluations), sep="\n")
+    else:
+        print_evaluations([evaluation.summary for evaluation in evaluations])
+        print(f"Report: {report}")
+
+
+def export(runs: Runs, repository: Annotated[Path, Option(help="The Triton model repository.")]) -> None:
+    """Add runs to a Triton model repository, behind the parity gate."""
+    from fourview_export.publish import publish
+    from fourview_training.runs import Run
+
+    for run in [Run.load(folder) for folder in runs]:
+        card = publish(run, repository)
+        print(f"Published {card.model} version {card.version} in {repository} ({', '.join(card.precisions)})")

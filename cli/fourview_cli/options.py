@@ -1,0 +1,16 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Paths = Annotated[
+    list[Path], Argument(help="DICOM files, folders of them, or manifests.", show_default=False)
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON object a line.")]
+Data = Annotated[Path, Option("--data", help="The manifest.")]
+Cache = Annotated[
+    Path | None, Option(help="Where preprocessed views are kept.", show_default="~/.cache/fourview")
+]
+Config = Annotated[Path | None, Option(envvar="FOURVIEW_CONFIG", help="A TOML file of settings.")]

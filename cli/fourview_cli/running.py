@@ -1,0 +1,64 @@
+"""Start the engine and the gateway together."""
+
+import signal
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+
+import cv2
+
+from fourview.card import Card
+from fourview.engines import Engine, open_engine
+from fourview.errors import FourviewError
+from fourview.repository import newest_versions
+from fourview_gateway.gateway import run_gateway
+from fourview_gateway.health import require_deliverable
+from fourview_gateway.settings import Settings
+from fourview_gateway.state.database import Database
+from fourview_gateway.web.services import Services
+from fourview_server.triton import Ports, Triton
+
+
+@contextmanager
+def running_engine(settings: Settings) -> Iterator[tuple[Engine, Callable[[], None]]]:
+    """The engine, and what to call when it fails."""
+    with ExitStack() as stack:
+        name, on_failure = settings.engine, lambda: None
+        if name == "triton":
+            if settings.repository is None:
+                raise FourviewError("give --repository DIR, or --engine grpc://host:port")
+            ports = Ports(settings.triton_http_port, settings.triton_grpc_port, settings.triton_metrics_port)
+            triton = stack.enter_context(Triton(settings.repository, ports))
+            name, on_failure = f"grpc://{triton.address}", triton.suspect
+        yield stack.enter_context(closing(open_engine(name, settings.repository))), on_failure
+
+
+@contextmanager
+def running_service(settings: Settings) -> Iterator[Services]:
+    cv2.setNumThreads(1)  # images are preprocessed side by side instead
+    if settings.repository and not settings.engine.startswith("grpc://"):
+        require_deliverable(
+            {n: Card.load(path) for n, path in newest_versions(settings.repository).items()}, settings
+        )
+    with (
+        closing(Database(settings.state)) as database,
+        running_engine(settings) as (engine, on_failure),
+        run_gateway(settings, database, engine, on_failure) as services,
+    ):
+        yield services
+
+
+def stop_signal() -> threading.Event:
+    """Set by SIGTERM or Ctrl-C."""
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    return stop
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        return [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)
+        ]

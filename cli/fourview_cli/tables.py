@@ -1,0 +1,71 @@
+"""Results for people to read."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from fourview.image import SIDE_NAMES, VIEWS
+from fourview.result import Result, Selection
+
+if TYPE_CHECKING:
+    from fourview_training.evaluation.metrics import Summary
+
+
+def print_selection(selection: Selection) -> None:
+    rows = []
+    for view in VIEWS:
+        for image in selection.views.get(view, ()):
+            detail = (
+                "box {2}x{3} at {0},{1}".format(*image.box)
+                + f"; view from {image.view_source}; VOI {image.voi}"
+            )
+            rows.append(
+                (view, image.path or image.sop_uid, detail + (f"; {image.preview}" if image.preview else ""))
+            )
+        if view not in selection.views:
+            rows.append((view, "missing", ""))
+    rows += [("skipped", image.path or image.sop_uid, image.reason) for image in selection.skipped]
+    print(_printable(f"Study {selection.study_uid}"))
+    print_table(("View", "Image", "Detail"), rows)
+    print(*(_printable(f"  Note: {note}") + "\n" for note in selection.notes), sep="")
+
+
+def print_result(result: Result) -> None:
+    lines = [f"Study {result.study_uid}: {result.status.replace('_', ' ')}"]
+    for side, breast in result.breasts.items():
+        outcome = f"no score: {breast.reason}"
+        if breast.score is not None:
+            flag = "  FLAGGED" if breast.flagged else ""
+            outcome = f"{breast.score:.3f}{flag}  ({breast.model} version {breast.model_version})"
+        lines.append(f"  {SIDE_NAMES[side]:5}  {outcome}")
+    lines += [f"  Skipped {image.path or image.sop_uid}: {image.reason}" for image in result.skipped]
+    lines += [f"  Note: {note}" for note in (*result.notes, *result.notices)]
+    print(*map(_printable, lines), sep="\n", flush=True)
+
+
+def print_evaluations(summaries: Sequence["Summary"]) -> None:
+    rows = [("breasts (cancers)", *(f"{summary.breasts} ({summary.cancers})" for summary in summaries))]
+    rows += [(name, *(str(summary.metrics[name]) for summary in summaries)) for name in summaries[0].metrics]
+    if len(summaries) > 1:
+        rows.append(("auc minus the first's", *(str(summary.auc_difference or "") for summary in summaries)))
+    print_table(("", *(summary.run for summary in summaries)), rows)
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    table = Table(
+        *(Column(_printable(name), overflow="fold") for name in header), box=box.SIMPLE_HEAD, show_edge=False
+    )
+    for row in rows:
+        table.add_row(*map(_printable, row))
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 500  # a pipe gets whole lines
+    console.print(table)
+
+
+def _printable(text: str) -> str:
+    """A header's text must not steer the terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)

@@ -1,0 +1,1 @@
+"""What a DICOM header says: identity, side, view and kind."""

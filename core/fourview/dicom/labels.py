@@ -1,0 +1,127 @@
+"""The side and view of a mammogram, from whichever tags hold them."""
+
+from dataclasses import dataclass
+
+from pydicom import Dataset
+
+from fourview.dicom.file import functional_group, text, values
+from fourview.dicom.wording import read_wording
+from fourview.errors import UnusableImageError
+
+
+def _by_code(rows: dict[str, tuple[str, ...]]) -> dict[str, str]:
+    return {code: name for name, codes in rows.items() for code in codes}
+
+
+# CID 4014 and 4015: the SCT code, then the one that SRT, SNM3 and 99SDM share.
+VIEW_CODES = _by_code(
+    {
+        "CC": ("399162004", "R-10242"),
+        "MLO": ("399368009", "R-10226"),
+        "ML": ("399260004", "R-10224"),
+        "LM": ("399352003", "R-10228"),
+        "LMO": ("399099002", "R-10230"),
+        "FB": ("399196006", "R-10244"),
+        "XCCL": ("399192008", "R-1024A"),
+        "XCCM": ("399101009", "R-1024B"),
+        "SIO": ("399188001", "R-102D0"),
+        "ISO": ("441555000", "R-40AAA"),
+        "specimen": ("127457009", "G-8310"),
+    }
+)
+MODIFIER_CODES = _by_code(
+    {
+        "implant displaced": ("399209000", "R-102D5"),
+        "magnification": ("399163009", "R-102D6"),
+        "spot compression": ("399055006", "R-102D7"),
+        "cleavage": ("399161006", "R-102D2"),
+        "axillary tail": ("399011000", "R-102D1"),
+        "tangential": ("399110001", "R-102C2"),
+        "rolled": (
+            *("399197002", "399226006", "414493004", "415670009"),
+            *("R-102D3", "R-102D4", "R-102CA", "R-102C9"),
+        ),
+    }
+)
+DESCRIPTIONS = ("AcquisitionDeviceProcessingDescription", "SeriesDescription", "ProtocolName")
+_OTHER_POSITIONS = {"AP", "PA", "LL", "RL", "LLD", "RLD", "LLO", "RLO", "AT", "CV", "TAN", "ISO"}
+_MAGNIFIED = 1.3  # contact views are under 1.1; magnification stands start at 1.5
+
+
+@dataclass(frozen=True)
+class Label:
+    view: str
+    source: str
+    displaced: bool
+
+
+def read_label(header: Dataset, listed_view: str = "") -> Label:
+    """The view that an image fills. `listed_view` is a manifest's claim, weighed like a tag's."""
+    modifiers = _modifiers(header)
+    if special := sorted(modifiers - {"implant displaced"}):
+        raise UnusableImageError("view", f"{' and '.join(special)} view")
+
+    position = text(header, "ViewPosition").upper()
+    worded = read_wording(position)
+    projections = {
+        "ViewCodeSequence": _coded_projection(header),
+        "ViewPosition": position if position in _OTHER_POSITIONS else worded.projection,
+        "manifest": listed_view[1:],
+    }
+    sides = {
+        "ImageLaterality": _side(header, "ImageLaterality"),
+        "Laterality": _side(header, "Laterality"),
+        "FrameLaterality": _side(functional_group(header, "FrameAnatomySequence"), "FrameLaterality"),
+        "ViewPosition": worded.side,
+        "manifest": listed_view[:1],
+    }
+    # Descriptions go stale when a PACS corrects a tag, so they speak only where tags are silent.
+    if not (any(projections.values()) and any(sides.values())):
+        for keyword in DESCRIPTIONS:
+            worded = read_wording(text(header, keyword))
+            if worded.projection:
+                projections[keyword], sides[keyword] = worded.projection, worded.side
+
+    source, projection = _agreed(projections, "view")
+    if projection not in ("CC", "MLO"):
+        raise UnusableImageError("view", f"{projection} view, not CC or MLO")
+    _, side = _agreed(sides, "side")
+    if side not in ("L", "R"):
+        raise UnusableImageError("label", "shows both breasts")
+    return Label(side + projection, source, "implant displaced" in modifiers)
+
+
+def _agreed(claims: dict[str, str], what: str) -> tuple[str, str]:
+    """The first source and its claim, provided that no other source says otherwise."""
+    made = [(source, claim) for source, claim in claims.items() if claim]
+    if not made:
+        raise UnusableImageError("label", f"no tag names the {what}")
+    if len({claim for _, claim in made}) > 1:
+        listed = ", ".join(f"{source} says {claim}" for source, claim in made)
+        raise UnusableImageError("label", f"tags contradict each other on the {what}: {listed}")
+    return made[0]
+
+
+def _side(dataset: Dataset, keyword: str) -> str:
+    value = text(dataset, keyword).upper()
+    return "both" if value in ("B", "BOTH") else read_wording(value).side
+
+
+def _coded_projection(header: Dataset) -> str:
+    for item in values(header, "ViewCodeSequence"):
+        return VIEW_CODES.get(text(item, "CodeValue")) or read_wording(text(item, "CodeMeaning")).projection
+    return ""
+
+
+def _modifiers(header: Dataset) -> set[str]:
+    found: set[str] = set()
+    for holder in (header, *values(header, "ViewCodeSequence")):
+        for item in values(holder, "ViewModifierCodeSequence"):
+            code = MODIFIER_CODES.get(text(item, "CodeValue"))
+            found |= {code} if code else read_wording(text(item, "CodeMeaning")).modifiers
+    for keyword in ("ViewPosition", "PaddleDescription", *DESCRIPTIONS):
+        wording = read_wording(text(header, keyword))
+        found |= wording.modifiers if wording.projection else wording.modifiers - {"implant displaced"}
+    if any(factor >= _MAGNIFIED for factor in values(header, "EstimatedRadiographicMagnificationFactor")):
+        found.add("magnification")
+    return found

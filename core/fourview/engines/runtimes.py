@@ -1,0 +1,113 @@
+"""Run an exported model on the CPU: OpenVINO where it is installed, else ONNX Runtime."""
+
+import importlib.util
+import logging
+import os
+import sys
+import threading
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from fourview.card import Card, Precision
+from fourview.errors import EngineError
+from fourview.parity import canary, check_canary
+from fourview.pixels.pyramid import Pixels
+from fourview.repository import INPUT, ONNX_FILE, OUTPUTS
+
+log = logging.getLogger(__name__)
+
+
+class Runtime(Protocol):
+    name: str
+
+    def run(self, views: Pixels) -> dict[str, Pixels]: ...
+
+
+class OnnxRuntime:
+    name = "ONNX Runtime f32"
+
+    def __init__(self, model: Path) -> None:
+        onnxruntime = import_onnxruntime()
+        options = onnxruntime.SessionOptions()
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+    def run(self, views: Pixels) -> dict[str, Pixels]:
+        return dict(zip(OUTPUTS, self._session.run(OUTPUTS, {INPUT: views}), strict=True))
+
+
+class OpenVino:
+    """Compiled for one exam at a time: on a CPU a static shape is faster than a batch."""
+
+    def __init__(self, model: Path, precision: Precision) -> None:
+        self.name = f"OpenVINO {precision}"
+        core = import_openvino().Core()
+        graph = core.read_model(model)
+        graph.reshape([1, *graph.input().partial_shape.get_min_shape()[1:]])
+        settings = {
+            "INFERENCE_PRECISION_HINT": precision,
+            "PERFORMANCE_HINT": "LATENCY",
+            "ENABLE_CPU_PINNING": False,
+        }
+        self._request = core.compile_model(graph, "CPU", settings).create_infer_request()
+        self._lock = threading.Lock()
+
+    def run(self, views: Pixels) -> dict[str, Pixels]:
+        with self._lock:
+            answers = [self._request.infer(exam[None]) for exam in views]
+        return {name: np.concatenate([answer[name] for answer in answers]) for name in OUTPUTS}
+
+
+def load_fastest(version: Path) -> Runtime:
+    """The fastest precision that passed the parity gate and that gives the canary's logits here."""
+    card = Card.load(version)
+    for precision in available_precisions():
+        if precision != "f32" and precision in card.precisions:
+            try:
+                return _confirmed(load_runtime(version / ONNX_FILE, precision), card)
+            except EngineError as error:
+                log.warning("not using %s: %s", precision, error)
+    return _confirmed(load_runtime(version / ONNX_FILE, "f32"), card)
+
+
+def load_runtime(model: Path, precision: Precision) -> Runtime:
+    try:
+        return OpenVino(model, precision) if _has_openvino() else OnnxRuntime(model)
+    except Exception as error:  # neither library has a base class for its errors
+        raise EngineError(f"cannot load {model}: {' '.join(str(error).split())}") from error
+
+
+def available_precisions() -> list[Precision]:
+    """What this processor runs natively, fastest first."""
+    if _has_openvino() and "BF16" in import_openvino().Core().get_property(
+        "CPU", "OPTIMIZATION_CAPABILITIES"
+    ):
+        return ["bf16", "f32"]
+    return ["f32"]
+
+
+def import_openvino() -> Any:
+    """Without its model converter, whose import sends a telemetry event."""
+    sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
+    import openvino
+
+    return openvino
+
+
+def import_onnxruntime() -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    return onnxruntime
+
+
+def _has_openvino() -> bool:
+    return importlib.util.find_spec("openvino") is not None
+
+
+def _confirmed(runtime: Runtime, card: Card) -> Runtime:
+    check_canary(card, runtime.run(canary(card))["logit"])
+    return runtime

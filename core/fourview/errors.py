@@ -1,0 +1,57 @@
+"""Errors whose message is meant for the user."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
+Cause = Literal[
+    "unreadable", "limit", "not_mammogram", "label", "view", "kind", "pixels", "rejected", "other"
+]
+
+
+class FourviewError(Exception):
+    """A fault that the user can mend; shown without a traceback."""
+
+
+class EngineError(FourviewError):
+    """The model could not be run, or gave no usable number."""
+
+
+class UnusableImageError(FourviewError):
+    """Why an image fills no view. `cause` groups the reasons."""
+
+    def __init__(self, cause: Cause, reason: str) -> None:
+        super().__init__(cause, reason)
+        self.cause = cause
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+@contextmanager
+def unreadable(what: str) -> Iterator[None]:
+    """Turn whatever a parser or decoder raises on damaged input into a reason."""
+    try:
+        yield
+    except UnusableImageError:
+        raise
+    except Exception as error:
+        if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+            raise  # the machine's trouble, not the file's
+        detail = str(error).partition("\n")[0][:200] or type(error).__name__
+        raise UnusableImageError("unreadable", f"{what}: {detail}") from error
+
+
+def explain(error: "ValidationError") -> str:
+    """Name each wrong field and its fault, without echoing values: one may be a secret."""
+    faults = []
+    for fault in error.errors():
+        name = ".".join(map(str, fault["loc"]))
+        message = "no such setting" if fault["type"] == "extra_forbidden" else fault["msg"]
+        faults.append(f"{name}: {message}".removeprefix(": ").replace("Value error, ", ""))
+    return "; ".join(faults)

@@ -1,0 +1,1 @@
+"""From stored pixels to the view that a model sees."""

@@ -1,0 +1,151 @@
+"""Find the breast in a thumbnail.
+
+Masks are soft and box edges fractional, so that a slight change in the pixels (another bit depth,
+another codec) moves the box only slightly.
+"""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from fourview.errors import UnusableImageError
+from fourview.pixels.pyramid import Pixels
+
+THUMBNAIL_SIZE = 320  # the long side; the lengths below are in its pixels
+
+_BORDER_HEIGHT, _BORDER_WIDTH = 25, 13  # anything thinner is a film border, a scratch or lettering
+_REGROWTH = 6  # gives back the nipple and the tapering ends
+_MARGIN = 4
+_RAMP = 3.0  # the mask rises from 0 to 1 as the level above the background grows by this factor
+_SMALLEST_BREAST = 0.01  # of the image
+
+
+@dataclass(frozen=True)
+class Breast:
+    box: tuple[float, float, float, float]  # left, top, right, bottom
+    mask: Pixels  # 1 on the breast, 0 on what is to be blanked
+    background: float
+    faces_left: bool
+
+
+def find_breast(thumbnail: Pixels) -> Breast:
+    """Threshold just above the background, part the breast from borders and labels, and keep it."""
+    image = _smooth(thumbnail)
+    background, threshold = _levels(image)
+    core, tissue = _segment(image, background, threshold)
+    mask = cv2.dilate(np.minimum(cv2.dilate(core, _disc(_REGROWTH)), tissue), _disc(_MARGIN))
+    mask = np.maximum(mask, _outline(mask >= 1))  # dark fat inside the breast is breast
+    (left, right), (top, bottom) = _extent(mask.max(axis=0)), _extent(mask.max(axis=1))
+    return Breast((left, top, right, bottom), mask, background, _faces_left(core))
+
+
+def find_breast_by_otsu(thumbnail: Pixels) -> Breast:
+    """The FV-Net paper's rule: the box of the largest contour above Otsu's threshold."""
+    grey = (255 * (_smooth(thumbnail) - thumbnail.min()) / np.ptp(thumbnail)).astype(np.uint8)
+    _, binary = cv2.threshold(grey, 0, 1, cv2.THRESH_OTSU)
+    region = _outline(binary > 0)
+    x, y, width, height = cv2.boundingRect(region.astype(np.uint8))
+    return _unmasked(thumbnail, (x, y, x + width, y + height))
+
+
+def whole_image(thumbnail: Pixels) -> Breast:
+    return _unmasked(thumbnail, (0, 0, thumbnail.shape[1], thumbnail.shape[0]))
+
+
+def check_plausible(thumbnail: Pixels) -> None:
+    """Refuse what would otherwise get a plausible score: a blank image, or a negative."""
+    image = _smooth(thumbnail)
+    inner = _inner(image)
+    low, high = np.percentile(inner, (0.5, 99.5))
+    if high - low <= 1e-6:
+        raise UnusableImageError("pixels", "the image is blank")
+    if high - low < 12 * np.median(np.abs(thumbnail - image)):
+        raise UnusableImageError("pixels", "the image shows only noise")
+    flat = _inner(cv2.morphologyEx(image, cv2.MORPH_GRADIENT, _disc(3))) < 0.015 * (high - low)
+    bright, dark = (
+        (flat & (inner > low + 0.85 * (high - low))).mean(),
+        (inner < low + 0.1 * (high - low)).mean(),
+    )
+    if bright > 0.1 and bright > 2 * (flat.mean() - bright) and bright > dark:
+        raise UnusableImageError(
+            "pixels", "the background is bright: the image is inverted or padded with white"
+        )
+
+
+def _unmasked(thumbnail: Pixels, box: tuple[float, float, float, float]) -> Breast:
+    faces_left = find_breast(thumbnail).faces_left
+    return Breast(box, np.ones_like(thumbnail), float(thumbnail.min()), faces_left)
+
+
+def _levels(image: Pixels) -> tuple[float, float]:
+    """The background's level, and the level at which tissue starts."""
+    inner = _inner(_unframed(image))
+    # Most rows end in background; blacked-out names, which are darker still, span few rows.
+    background = float(np.percentile(np.percentile(inner, 2, axis=1), 30))
+    span = float(np.percentile(inner, 99)) - background
+    if span <= 0:
+        raise UnusableImageError("pixels", "no breast found in the image")
+    excess = np.maximum(inner - background, 0) / span
+    haze = np.average(excess, weights=np.maximum(0.1 - excess, 0))  # none on digital images; much on film
+    return background, background + span * float(np.clip(5 * haze, 0.025, 0.09))
+
+
+def _segment(image: Pixels, background: float, threshold: float) -> tuple[Pixels, Pixels]:
+    """Soft masks of the largest solid region, and of everything above the background."""
+    excess = np.maximum((image - background) / (threshold - background), _RAMP**-0.5)
+    tissue = np.minimum(0.5 + np.log(excess) / np.float32(np.log(_RAMP)), 1)
+    # Closing bridges the strands of tissue where fat is as dark as the background.
+    solid = cv2.morphologyEx(tissue, cv2.MORPH_CLOSE, _disc(1))
+    for size in ((_BORDER_HEIGHT, 1), (1, _BORDER_WIDTH), (_BORDER_WIDTH, _BORDER_WIDTH)):
+        kernel = np.ones(size, np.uint8)
+        solid = cv2.morphologyEx(
+            solid, cv2.MORPH_OPEN, kernel, borderType=cv2.BORDER_CONSTANT, borderValue=(0,)
+        )
+    if (solid > 0.5).mean() < _SMALLEST_BREAST:
+        raise UnusableImageError("pixels", "no breast found in the image")
+    # What hangs on the breast by a faint link stays as faint as that link.
+    linked = np.mean([_outline(solid > level) for level in np.arange(0.01, 1, 0.125)], axis=0)
+    return np.minimum(solid, linked), tissue
+
+
+def _outline(binary: Pixels) -> Pixels:
+    """The largest region, with its holes filled."""
+    contours, _ = cv2.findContours(binary.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    region = np.zeros(binary.shape, np.float32)
+    if contours:
+        cv2.drawContours(region, [max(contours, key=cv2.contourArea)], -1, (1,), cv2.FILLED)
+    return region
+
+
+def _extent(profile: Pixels) -> tuple[float, float]:
+    """Where a profile that is 1 in the middle and fades to 0 starts and ends."""
+    inside = int(profile.argmax())
+    return inside - float(profile[:inside].sum()), inside + float(profile[inside:].sum())
+
+
+def _faces_left(core: Pixels) -> bool:
+    """The breast is tallest at the chest wall."""
+    heights = core.sum(axis=0)
+    heights = heights[heights > 1]
+    quarter = max(len(heights) // 4, 1)
+    return bool(heights[-quarter:].sum() > heights[:quarter].sum())
+
+
+def _smooth(image: Pixels) -> Pixels:
+    return cv2.GaussianBlur(image, (5, 5), 0)
+
+
+def _unframed(image: Pixels) -> Pixels:
+    """Without the constant rows and columns that pad a film, or collimate it."""
+    rows, columns = (np.ptp(image, axis=axis) > 0.005 * np.ptp(image) for axis in (1, 0))
+    return image[rows][:, columns] if rows.any() and columns.any() else image
+
+
+def _inner(image: Pixels) -> Pixels:
+    rows, columns = (size // 25 for size in image.shape)
+    return image[rows : image.shape[0] - rows, columns : image.shape[1] - columns]
+
+
+def _disc(radius: int) -> Pixels:
+    return cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * radius + 1, 2 * radius + 1))

@@ -1,0 +1,64 @@
+"""The one result type: printed by `--json`, served by the API, and written into reports."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from pydantic import Field
+
+from fourview.card import Frozen
+from fourview.errors import Cause
+from fourview.image import Side
+
+RESEARCH_NOTICE = "Research software, not a cleared medical device. Not for diagnosis."
+DEMO_NOTICE = "Demo model, trained on synthetic phantoms. Its scores mean nothing for real patients."
+
+Status = Literal["pending", "scored", "partial", "not_scored"]
+
+
+def _is_none(value: object) -> bool:
+    return value is None
+
+
+class BreastScore(Frozen):
+    score: float | None = None
+    flagged: bool | None = None
+    reason: str | None = None  # why there is no score
+    model: str | None = None
+    model_version: str | None = None
+    logit: float | None = None
+    threshold: float | None = None
+    percentile: float | None = None
+    calibrated: bool = False
+
+
+class UsedImage(Frozen):
+    sop_uid: str
+    box: tuple[int, int, int, int]
+    view_source: str
+    voi: str
+    path: str | None = Field(None, exclude_if=_is_none)
+    preview: str | None = Field(None, exclude_if=_is_none)
+
+
+class SkippedImage(Frozen):
+    sop_uid: str
+    reason: str
+    cause: Cause
+    path: str | None = Field(None, exclude_if=_is_none)
+
+
+class Selection(Frozen):
+    """Which image fills which view; all that is known without a model."""
+
+    study_uid: str
+    views: Mapping[str, tuple[UsedImage, ...]] = {}
+    skipped: tuple[SkippedImage, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+class Result(Selection):
+    status: Status
+    revision: int = 1
+    breasts: Mapping[Side, BreastScore]
+    demo: bool = False
+    notices: tuple[str, ...] = (RESEARCH_NOTICE,)

@@ -1,0 +1,112 @@
+"""Tables as people save or type them: CSV with any usual separator, or Excel."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import TextIO
+
+from fourview.errors import FourviewError
+
+_SEPARATORS = ",;\t|"
+_TITLE_ROWS = 20  # how far down the header may stand
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")  # a spreadsheet would run a cell that starts so
+
+
+@dataclass(frozen=True)
+class Row:
+    where: str  # the file and row, for messages
+    cells: Mapping[str, str]
+
+    def __getitem__(self, column: str) -> str:
+        if not (value := self.get(column)):
+            raise FourviewError(f"{self.where}: {column} is empty")
+        return value
+
+    def get(self, column: str) -> str:
+        return self.cells.get(column, "")
+
+    def choice(self, column: str, meanings: Mapping[str, str]) -> str:
+        """What the cell means, whatever its letter case. `meanings` has lower-case keys."""
+        value = self[column]
+        if (meaning := meanings.get(re.sub(r"[.,]0+$", "", value.lower()))) is None:
+            raise FourviewError(f"{self.where}: {column} is {value!r}; expected one of {', '.join(meanings)}")
+        return meaning
+
+
+def read_sheet(path: Path, required: Sequence[str], aliases: Mapping[str, str] = {}) -> list[Row]:
+    """The rows below the header that has the `required` columns. Column names are in snake case."""
+    closest: list[str] = []
+    for table in _tables(path):
+        for number, cells in enumerate(islice(table, _TITLE_ROWS), start=1):
+            header = [aliases.get(name, name) for name in map(_column_name, cells)]
+            if set(required) <= set(header):
+                return list(_rows(path, header, table, number))
+            closest = max(closest, header, key=lambda names: len(set(names) & set(required)))
+    missing = [name for name in required if name not in closest]
+    raise FourviewError(f"{path} has no column named {', '.join(missing)}")
+
+
+def write_rows(file: TextIO, rows: Iterable[Iterable[object]]) -> None:
+    """CSV in which text stays text. `read_sheet` takes the guarding apostrophe off again."""
+    csv.writer(file).writerows(
+        (f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row)
+        for row in rows
+    )
+
+
+def _rows(path: Path, header: list[str], table: Iterator[list[str]], header_number: int) -> Iterator[Row]:
+    if twice := {name for name in header if name and header.count(name) > 1}:
+        raise FourviewError(f"{path} has two columns for {', '.join(sorted(twice))}")
+    for number, cells in enumerate(table, start=header_number + 1):
+        cells = [(cell.removeprefix("'") if _FORMULA.match(cell) else cell).strip() for cell in cells]
+        if any(cells[len(header) :]):
+            raise FourviewError(f"{path}, row {number}: more cells than the header has columns")
+        if any(cells):
+            yield Row(
+                f"{path}, row {number}",
+                {name: cell for name, cell in zip(header, cells, strict=False) if name},
+            )
+
+
+def _tables(path: Path) -> Iterator[Iterator[list[str]]]:
+    """Each way to read the file: a workbook's sheets, or the text under each separator."""
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        yield from _worksheets(path)
+        return
+    try:
+        text = path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise FourviewError(f"{path} is not UTF-8 text; save it as CSV UTF-8, or as .xlsx") from None
+    for separator in _SEPARATORS:
+        yield _csv_rows(path, text, separator)
+
+
+def _csv_rows(path: Path, text: str, separator: str) -> Iterator[list[str]]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    try:
+        yield from reader
+    except csv.Error as error:
+        raise FourviewError(f"{path}, row {reader.line_num}: {error}") from None
+
+
+def _worksheets(path: Path) -> Iterator[Iterator[list[str]]]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        book = CalamineWorkbook.from_path(path)
+        for name in book.sheet_names:
+            rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            yield (
+                [str(cell).removesuffix(".0") if type(cell) is float else str(cell) for cell in row]
+                for row in rows
+            )
+    except CalamineError as error:
+        raise FourviewError(f"{path} is not a readable workbook: {error}") from None
+
+
+def _column_name(cell: str) -> str:
+    return "_".join(re.findall(r"[^\W_]+", cell.lower()))

@@ -1,0 +1,51 @@
+"""The parity gate: a faster path counts only if it agrees with FP32 PyTorch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fourview.parity import CHANGED_FLAGS, drift
+from fourview.pixels.pyramid import Pixels
+from fourview_training.predict import sigmoid
+
+_BATCH_SIZES = (1, 2, 3)  # in turn, so that exams meet each batch position
+
+
+@dataclass(frozen=True)
+class Verdict:
+    drift: float  # the largest move of a logit; 1 is the limit
+    changed_flags: float
+
+    @property
+    def passed(self) -> bool:
+        return self.drift <= 1 and self.changed_flags <= CHANGED_FLAGS
+
+    def __str__(self) -> str:
+        outcome = "passes" if self.passed else "fails"
+        return (
+            f"{outcome}: logits move {self.drift:.0%} of the limit, {self.changed_flags:.1%} of flags change"
+        )
+
+
+class Gate:
+    def __init__(self, reference: Callable[[Pixels], Pixels], exams: Pixels, threshold: float | None) -> None:
+        self._exams, self._threshold = exams, threshold
+        self._reference = _in_batches(reference, exams)
+
+    def judge(self, candidate: Callable[[Pixels], Pixels]) -> Verdict:
+        logits = _in_batches(candidate, self._exams)
+        changed = 0.0
+        if self._threshold is not None:
+            flags = sigmoid(np.stack([logits, self._reference])) >= self._threshold
+            changed = float((flags[0] != flags[1]).mean())
+        return Verdict(drift(logits, self._reference), changed)
+
+    def can_fail(self) -> bool:
+        """A model that gives every exam the same logits would pass any precision."""
+        return drift(np.roll(self._reference, 1, axis=0), self._reference) > 1
+
+
+def _in_batches(run: Callable[[Pixels], Pixels], exams: Pixels) -> Pixels:
+    ends = np.cumsum(np.resize(_BATCH_SIZES, len(exams)))
+    return np.concatenate([run(batch) for batch in np.split(exams, ends[ends < len(exams)])])

@@ -1,0 +1,32 @@
+"""A trained network as an ONNX graph with uint8 input and a dynamic batch."""
+
+import logging
+import warnings
+from pathlib import Path
+
+import torch
+
+from fourview.card import Card
+from fourview.repository import INPUT, OUTPUTS
+from fourview_training.models import Network
+
+OPSET = 18
+
+
+def write_onnx(network: Network, card: Card, path: Path) -> None:
+    example = torch.zeros(2, *card.input_shape, dtype=torch.uint8)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            network.eval(),
+            (example,),
+            input_names=[INPUT],
+            output_names=list(OUTPUTS),
+            dynamic_shapes=({0: torch.export.Dim("batch", min=1, max=64)},),
+            opset_version=OPSET,
+            verbose=False,
+        )
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with the paths of this machine
+    program.save(path, external_data=False)

@@ -1,0 +1,62 @@
+"""The rules for revisions, as pure functions."""
+
+import hashlib
+
+from fourview.exam import Exam
+from fourview.image import SIDES
+from fourview.result import BreastScore, Result, Selection, SkippedImage
+from fourview.scoring import make_result
+from fourview_gateway.state.images import REMOVED
+
+SAME_SCORE = 0.02  # what another transfer syntax of the same image may change
+LATE = "arrived after retention had removed the study's other images; send the whole study again"
+
+
+def basis(exam: Exam) -> str:
+    """While this stays the same, there is nothing new to score."""
+    files = [(view, [image.path.name for image in images]) for view, images in exam.views.items()]
+    return hashlib.sha256(repr((files, exam.notes, exam.refusal)).encode()).hexdigest()[:32]
+
+
+def patient(exam: Exam) -> str:
+    return next((image.patient_id for image in (*exam.images, *exam.skipped) if image.patient_id), "")
+
+
+def pending(selection: Selection, revision: int, demo: bool = False) -> Result:
+    waiting = unscored(selection, "waiting for images or for the model", demo)
+    return waiting.model_copy(update={"status": "pending", "revision": revision})
+
+
+def unscored(selection: Selection, reason: str, demo: bool = False) -> Result:
+    return make_result(selection, dict.fromkeys(SIDES, BreastScore(reason=reason)), demo)
+
+
+def says_the_same(new: Result, old: Result) -> bool:
+    """Whether a reader of the old result would learn nothing from the new one."""
+
+    def gist(result: Result) -> object:
+        used = {view: [image.sop_uid for image in images] for view, images in result.views.items()}
+        verdicts = [(b.reason, b.flagged, b.model, b.model_version) for b in result.breasts.values()]
+        return used, verdicts, result.notes
+
+    moves = (abs((new.breasts[side].score or 0) - (old.breasts[side].score or 0)) for side in SIDES)
+    return gist(new) == gist(old) and max(moves) <= SAME_SCORE
+
+
+def outranks(old: Result, exam: Exam) -> bool:
+    """Whether the old result must stand because retention has left the exam with less than it saw."""
+    used = {image.sop_uid for images in old.views.values() for image in images}
+    if exam.refusal or any(image.sop_uid in used and image.reason != REMOVED for image in exam.skipped):
+        return False  # something that it rests on has been withdrawn or corrected
+    return any(image.sop_uid in used for image in exam.skipped)
+
+
+def with_late_images(old: Result, exam: Exam) -> Result:
+    known = {image.sop_uid for images in (*old.views.values(), old.skipped) for image in images}
+    late = [image if image.reason else image.skip("other", LATE) for image in (*exam.images, *exam.skipped)]
+    added = [
+        SkippedImage(sop_uid=i.sop_uid, reason=i.reason, cause=i.cause)
+        for i in late
+        if i.sop_uid not in known
+    ]
+    return old.model_copy(update={"skipped": (*old.skipped, *added)})

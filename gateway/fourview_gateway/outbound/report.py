@@ -1,0 +1,157 @@
+"""A result as a TID 1500 Measurement Report."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from highdicom import sr
+from pydicom import DataElement, Dataset, config, dcmread, uid
+from pydicom.datadict import dictionary_VR
+from pydicom.sr.codedict import codes
+from pydicom.sr.coding import Code
+
+from fourview import __version__
+from fourview.dicom.describe import SERIES_UID
+from fourview.dicom.file import read_file, text
+from fourview.image import SIDE_NAMES, SIDES, VIEWS_OF, Image, Side
+from fourview.result import Result
+
+PRODUCT = "fourview"
+SCORE = Code("SCORE", "99FOURVIEW", "Model score")
+FLAG = Code("FLAG", "99FOURVIEW", "Score at or above the operating point")
+NO_SCORE = Code("NOSCORE", "99FOURVIEW", "Reason for no score")
+
+_DEVICE_UID = "2.25.329255778939738633428668065320980531797"
+_MAMMOGRAPHY = Code("71651007", "SCT", "Mammography")
+_LATERALITY = {"L": codes.SCT.Left, "R": codes.SCT.Right}
+_REQUIRED = (
+    *("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "AccessionNumber"),
+    *("StudyID", "StudyDate", "StudyTime", "ReferringPhysicianName"),
+)
+_COPIED = (*_REQUIRED, "IssuerOfPatientID", "StudyDescription")
+
+
+@dataclass(frozen=True)
+class Report:
+    uid: str
+    file: bytes
+
+
+def write_report(result: Result, images: Sequence[Image], predecessor: bytes | None = None) -> Report:
+    """`images` are the study's files that are still on disk."""
+    latest = {image.sop_uid: image for image in sorted(images, key=lambda image: image.arrival)}
+    used = [latest[i.sop_uid] for stack in result.views.values() for i in stack if i.sop_uid in latest]
+    sources = list(dict.fromkeys(used)) or list(latest.values())[-1:]
+    evidence = {image.sop_uid: _reference(image) for image in sources}
+
+    observer = sr.DeviceObserverIdentifyingAttributes(uid=_DEVICE_UID, name=PRODUCT)
+    content = sr.MeasurementReport(
+        observation_context=sr.ObservationContext(
+            observer_device_context=sr.ObserverContext(codes.DCM.Device, observer)
+        ),
+        procedure_reported=_MAMMOGRAPHY,
+        imaging_measurements=[_breast(result, side, evidence) for side in SIDES],
+    )
+    remarks = sr.ContainerContentItem(codes.UMLS.QualitativeEvaluations, relationship_type="CONTAINS")
+    skipped = dict.fromkeys(f"Skipped: {image.reason}" for image in result.skipped)
+    remarks.ContentSequence = [
+        _text(codes.DCM.Comment, line) for line in (*result.notices, *result.notes, *skipped)
+    ]
+    content[0].ContentSequence.append(remarks)
+
+    document = sr.ComprehensiveSR(
+        evidence=list(evidence.values()),
+        content=content[0],
+        series_instance_uid=uid.generate_uid(prefix=None),
+        series_number=9000 + result.revision,
+        sop_instance_uid=uid.generate_uid(prefix=None),
+        instance_number=result.revision,
+        manufacturer=PRODUCT,
+        manufacturer_model_name=PRODUCT,
+        software_versions=__version__,
+        series_description="fourview scores (DEMO MODEL)"
+        if result.demo
+        else "fourview scores (research use)",
+        is_complete=True,
+        previous_versions=[dcmread(io.BytesIO(predecessor))] if predecessor else None,
+    )
+    _copy_identity(max(sources, key=lambda image: image.arrival), document)
+    file = io.BytesIO()
+    document.save_as(file, enforce_file_format=True)
+    return Report(document.SOPInstanceUID, file.getvalue())
+
+
+def is_own_report(header: Dataset) -> bool:
+    return text(header, "ManufacturerModelName") == PRODUCT and text(header, "Modality") in ("SR", "OT")
+
+
+def read_scores(report: Dataset) -> dict[Side, float | None]:
+    """Each breast's score, as a reader of the report would find it."""
+    scores: dict[Side, float | None] = {}
+    for group in sr.ComprehensiveSR.from_dataset(report).content.get_image_measurement_groups():  # type: ignore[attr-defined]
+        side = next(side for side in SIDES if group.finding_sites[0].laterality == _LATERALITY[side])
+        scores[side] = next((float(item.value) for item in group.get_measurements(name=SCORE)), None)
+    return scores
+
+
+def _breast(
+    result: Result, side: Side, evidence: dict[str, Dataset]
+) -> sr.MeasurementsAndQualitativeEvaluations:
+    breast = result.breasts[side]
+    algorithm = sr.AlgorithmIdentification(
+        f"{PRODUCT} {breast.model or ''}".strip(), breast.model_version or __version__
+    )
+    measurements, evaluations = [], []
+    if breast.score is not None:
+        measurements.append(sr.Measurement(SCORE, breast.score, codes.UCUM.NoUnits))
+        if breast.calibrated:
+            percent = round(100 * breast.score, 4)
+            measurements.append(
+                sr.Measurement(codes.DCM.ProbabilityOfCancer, percent, Code("%", "UCUM", "Percent"))
+            )
+    if breast.flagged is not None:
+        evaluations.append(sr.QualitativeEvaluation(FLAG, codes.SCT.Yes if breast.flagged else codes.SCT.No))
+    uids = dict.fromkeys(image.sop_uid for view in VIEWS_OF[side] for image in result.views.get(view, ()))
+    group = sr.MeasurementsAndQualitativeEvaluations(
+        tracking_identifier=sr.TrackingIdentifier(
+            uid.generate_uid(prefix=None), f"{SIDE_NAMES[side]} breast"
+        ),
+        finding_sites=[sr.FindingSite(codes.SCT.Breast, laterality=_LATERALITY[side])],
+        algorithm_id=algorithm,
+        measurements=measurements,
+        qualitative_evaluations=evaluations,
+        source_images=[
+            sr.SourceImageForMeasurementGroup(evidence[u].SOPClassUID, u) for u in uids if u in evidence
+        ],
+    )
+    if breast.reason:
+        group[0].ContentSequence.append(_text(NO_SCORE, breast.reason))
+    return group
+
+
+def _text(name: Code, value: str) -> sr.TextContentItem:
+    """In ASCII, which every character set that a study may use includes."""
+    printable = "".join(character if " " <= character <= "}" else "?" for character in value)
+    return sr.TextContentItem(name, printable, relationship_type="CONTAINS")
+
+
+def _reference(image: Image) -> Dataset:
+    """All that highdicom needs of a source image. It is strict, so the patient is copied in afterwards."""
+    reference = Dataset()
+    reference.update(dict.fromkeys(_REQUIRED))
+    reference.StudyInstanceUID, reference.SOPInstanceUID = image.study_uid, image.sop_uid
+    reference.SeriesInstanceUID = image.series_uid or image.study_uid
+    reference.SOPClassUID = image.sop_class or uid.SecondaryCaptureImageStorage
+    return reference
+
+
+def _copy_identity(image: Image, document: Dataset) -> None:
+    """Byte for byte, so that even a broken character set gives the same name as in the images."""
+    header = read_file(image.path, SERIES_UID).header
+    if character_set := header.get("SpecificCharacterSet"):
+        document.SpecificCharacterSet = character_set
+    for keyword in _COPIED:
+        if keyword in header and isinstance(raw := header.get_item(keyword).value, bytes):
+            vr = dictionary_VR(keyword)
+            value = raw if vr in ("PN", "LO", "SH") else raw.decode("ascii", "ignore").strip(" \0")
+            document[keyword] = DataElement(keyword, vr, value, validation_mode=config.IGNORE)

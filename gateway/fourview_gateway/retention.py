@@ -1,0 +1,33 @@
+"""Remove a study's images a set time after its last delivery, and never before."""
+
+import logging
+import time
+from pathlib import Path
+
+from sqlalchemy import select
+
+from fourview_gateway.state.database import Database
+from fourview_gateway.state.tables import AuditEvent, Study
+
+log = logging.getLogger(__name__)
+
+_BATCH = 20
+
+
+def remove_expired(database: Database, folder: Path, hours: float) -> int:
+    """Returns how many studies lost their images. Results and reports stay."""
+    expired = select(Study).where(Study.settled_at <= time.time() - 3600 * hours).limit(_BATCH)
+    with database.write() as session:
+        studies = session.scalars(expired).all()
+        for study in studies:
+            remove_files(study, folder)  # first: it frees the room that the commit may need
+            study.settled_at = None
+            session.add(AuditEvent(action="expired", actor="gateway", study_uid=study.uid))
+            log.info("study %d: images removed", study.id)
+    return len(studies)
+
+
+def remove_files(study: Study, folder: Path) -> None:
+    for instance in study.instances:
+        (folder / instance.file).unlink(missing_ok=True)
+        instance.removed = True

@@ -1,0 +1,131 @@
+"""Health, metrics and the JSON API."""
+
+import io
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from prometheus_client.exposition import choose_encoder
+
+from fourview.image import SIDES
+from fourview.sheets import write_rows
+from fourview_gateway.records import AuditRecord, Search, StudyDetail, StudySummary
+from fourview_gateway.status import Status
+from fourview_gateway.web.services import Actor, Gateway
+
+router = APIRouter()
+
+_STUDY_COLUMNS = (
+    "study_uid",
+    "patient_id",
+    "patient_name",
+    "accession",
+    "study_date",
+    "state",
+    "status",
+    "revision",
+)
+_BREAST_COLUMNS = ("score", "flagged", "percentile", "model", "model_version", "reason")
+
+
+@router.get("/healthz")
+async def alive() -> Literal["ok"]:
+    """The process is running."""
+    return "ok"
+
+
+@router.get("/readyz")
+def ready(gateway: Gateway) -> Literal["ready"]:
+    """The models have answered a real request in the last five seconds; otherwise 503."""
+    if gateway.health.probe():
+        raise HTTPException(503, "the engine cannot score; /api/status says why")
+    return "ready"
+
+
+@router.get("/metrics", response_class=Response)
+def metrics(gateway: Gateway, request: Request) -> Response:
+    """Prometheus metrics."""
+    encode, media_type = choose_encoder(request.headers.get("accept", ""))
+    return Response(encode(gateway.metrics.registry), media_type=media_type)
+
+
+@router.get("/api/status")
+def status(gateway: Gateway) -> Status:
+    """Models, queues, disk and destinations."""
+    return gateway.status()
+
+
+@router.get("/api/studies")
+def list_studies(gateway: Gateway, actor: Actor, search: Annotated[Search, Query()]) -> list[StudySummary]:
+    """One page of studies, each with its current result."""
+    return gateway.records.search(search, actor)
+
+
+@router.get("/api/studies.csv", response_class=Response)
+def export_studies(gateway: Gateway, actor: Actor, search: Annotated[Search, Query()]) -> Response:
+    """Every study that matches `q` and `state`, newest first, as CSV."""
+
+    def pieces() -> Iterator[str]:
+        rows: list[list[object]] = [
+            [*_STUDY_COLUMNS, *(f"{s}_{n}" for s in SIDES for n in _BREAST_COLUMNS), "notices"]
+        ]
+        yield _csv(rows)
+        for page in gateway.records.pages(search, actor):
+            yield _csv([_row(study) for study in page])
+
+    headers = {"Content-Disposition": 'attachment; filename="studies.csv"'}
+    return StreamingResponse(pieces(), media_type="text/csv", headers=headers)
+
+
+@router.post("/api/studies/{study_uid:path}/rescore", status_code=204)
+def rescore_study(gateway: Gateway, actor: Actor, study_uid: str) -> None:
+    """Score the study again with the current models. A different result is a new revision."""
+    gateway.records.rescore(study_uid, actor)
+
+
+@router.post("/api/studies/{study_uid:path}/retry", status_code=204)
+def retry_deliveries(gateway: Gateway, actor: Actor, study_uid: str) -> None:
+    """Try the study's undelivered reports now."""
+    gateway.records.retry(study_uid, actor)
+
+
+@router.get("/api/studies/{study_uid:path}")
+def get_study(gateway: Gateway, actor: Actor, study_uid: str) -> StudyDetail:
+    """The current result, with every revision and delivery."""
+    return gateway.records.study(study_uid, actor)
+
+
+@router.delete("/api/studies/{study_uid:path}", status_code=204)
+def delete_study(gateway: Gateway, actor: Actor, study_uid: str) -> None:
+    """Remove the study's images, results and undelivered reports. Its audit record stays."""
+    gateway.records.delete(study_uid, actor)
+
+
+@router.get("/api/audit")
+def audit(
+    gateway: Gateway,
+    after: Annotated[int, Query(ge=0, lt=2**63)] = 0,
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
+    study_uid: str | None = None,
+) -> list[AuditRecord]:
+    """What was received, scored, sent and viewed, oldest first, from the id after `after`."""
+    return gateway.records.audit(after, limit, study_uid)
+
+
+@router.put("/api/backfills")
+def note_backfill(
+    gateway: Gateway, study_uid: str, pulled: bool = False
+) -> Literal["pull", "wait", "pulled"]:
+    """Used by `fourview backfill`: queue a study behind live ones, and remember once it has been pulled."""
+    return gateway.records.backfill(study_uid, pulled)
+
+
+def _row(study: StudySummary) -> list[object]:
+    breasts = [getattr(study.breasts[side], name) for side in SIDES for name in _BREAST_COLUMNS]
+    return [*(getattr(study, name) for name in _STUDY_COLUMNS), *breasts, " ".join(study.notices)]
+
+
+def _csv(rows: list[list[object]]) -> str:
+    write_rows(text := io.StringIO(), rows)
+    return text.getvalue()

@@ -1,0 +1,39 @@
+"""What the HTTP routes need of the gateway."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from fourview_gateway.health import EngineHealth
+from fourview_gateway.intake import Intake
+from fourview_gateway.metrics import Metrics
+from fourview_gateway.records import Records
+from fourview_gateway.settings import Settings
+from fourview_gateway.spool import Spool
+from fourview_gateway.status import Status
+
+
+@dataclass(frozen=True)
+class Services:
+    settings: Settings
+    spool: Spool
+    intake: Intake
+    records: Records
+    health: EngineHealth
+    metrics: Metrics
+    status: Callable[[], Status]
+
+
+async def _services(request: Request) -> Services:
+    services: Services = request.app.state.services
+    return services
+
+
+async def _actor(request: Request) -> str:
+    return f"http@{request.client.host if request.client else 'unknown'}"
+
+
+Gateway = Annotated[Services, Depends(_services)]
+Actor = Annotated[str, Depends(_actor)]

@@ -1,0 +1,91 @@
+"""STOW-RS (PS3.18 section 10.5), streamed to the spool."""
+
+from fastapi import APIRouter, HTTPException, Request
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import JSONResponse
+from pydicom import Dataset
+from python_multipart import MultipartParser
+from python_multipart.exceptions import MultipartParseError
+from python_multipart.multipart import parse_options_header
+from starlette.requests import ClientDisconnect
+
+from fourview_gateway.spool import OutOfResourcesError, RefusedError, Transfer
+from fourview_gateway.web.services import Actor, Gateway, Services
+
+router = APIRouter()
+
+_CHUNK = 2**20  # gathered before each hop to a thread
+
+
+@router.post("/dicom-web/studies")
+@router.post("/dicom-web/studies/{study_uid}")
+async def store_instances(
+    gateway: Gateway, actor: Actor, request: Request, study_uid: str | None = None
+) -> JSONResponse:
+    """Store the parts of a `multipart/related; type="application/dicom"` body."""
+    media_type, options = parse_options_header(request.headers.get("content-type"))
+    parts_type = options.get(b"type", b"application/dicom").lower()
+    if (
+        media_type.lower() != b"multipart/related"
+        or parts_type != b"application/dicom"
+        or b"boundary" not in options
+    ):
+        raise HTTPException(415, 'expected multipart/related; type="application/dicom"; boundary=...')
+    upload = _Upload(gateway, actor, study_uid, options[b"boundary"])
+    try:
+        gathered = bytearray()
+        async for piece in request.stream():
+            gathered += piece
+            if len(gathered) >= _CHUNK:
+                await run_in_threadpool(upload.parser.write, bytes(gathered))
+                gathered.clear()
+        await run_in_threadpool(upload.parser.write, bytes(gathered))
+    except (MultipartParseError, ClientDisconnect):
+        raise HTTPException(400, "the multipart body is malformed") from None
+    finally:
+        if upload.transfer:
+            upload.transfer.close(keep=False)
+    if upload.transfer or not (upload.stored or upload.failed):
+        raise HTTPException(400, "the multipart body is empty or cut short")
+    return upload.response()
+
+
+class _Upload:
+    def __init__(self, gateway: Services, actor: str, study_uid: str | None, boundary: bytes) -> None:
+        self._gateway, self._actor, self._study_uid = gateway, actor, study_uid
+        self.transfer: Transfer | None = None
+        self.stored: list[Dataset] = []
+        self.failed: list[Dataset] = []
+        self.parser = MultipartParser(
+            boundary,
+            {"on_headers_finished": self._begin, "on_part_data": self._write, "on_part_end": self._end},
+        )
+
+    def response(self) -> JSONResponse:
+        answer = Dataset()
+        answer.ReferencedSOPSequence = self.stored
+        if self.failed:
+            answer.FailedSOPSequence = self.failed
+        busy = any(item.FailureReason == OutOfResourcesError.status for item in self.failed)
+        status = 200 if not self.failed else 202 if self.stored else 503 if busy else 409
+        return JSONResponse(answer.to_json_dict(), status, media_type="application/dicom+json")
+
+    def _begin(self) -> None:
+        self.transfer = self._gateway.spool.begin()
+
+    def _write(self, data: bytes, start: int, end: int) -> None:
+        assert self.transfer is not None
+        self.transfer.write(memoryview(data)[start:end])
+
+    def _end(self) -> None:
+        assert self.transfer is not None
+        transfer, self.transfer, item = self.transfer, None, Dataset()
+        try:
+            image = self._gateway.intake.accept(transfer, self._actor, self._study_uid)
+        except RefusedError as error:
+            item.FailureReason = error.status
+            item.ErrorComment = str(error)[:64]
+            self.failed.append(item)
+        else:
+            item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = image.sop_class, image.sop_uid
+            self.stored.append(item)

@@ -1,0 +1,1 @@
+"""Start and watch Triton, and give it our CPU backend."""

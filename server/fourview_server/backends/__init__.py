@@ -1,0 +1,1 @@
+"""Python backends that Triton loads."""

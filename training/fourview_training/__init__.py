@@ -1,0 +1,1 @@
+"""Data sets, phantoms, models, training and evaluation."""

@@ -1,0 +1,113 @@
+"""DICOM folders: side and view come from the headers, and labels from a sheet of breasts."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from fourview.dicom.file import read_file, text
+from fourview.errors import FourviewError
+from fourview.exam import assemble
+from fourview.image import Image
+from fourview.manifest import LABEL_WORDS, SIDE_WORDS, SPLIT_WORDS, Entry
+from fourview.sheets import Row, read_sheet
+from fourview.studies import find_studies
+from fourview_training.importers.common import Dropped, Found, find_sheets
+
+_KEYS = ("patient_id", "study_id", "accession")
+_ALIASES = {
+    alias: name
+    for name, aliases in {
+        "patient_id": ("patient", "patientid", "mrn", "id1"),
+        "study_id": ("study", "study_uid", "studyinstanceuid", "study_instance_uid"),
+        "accession": ("accession_number", "accessionnumber"),
+        "laterality": ("side", "breast", "leftright"),
+        "label": ("cancer", "classification"),
+    }.items()
+    for alias in aliases
+}
+_LABELS = LABEL_WORDS | {"malignant": "1", "positive": "1", "benign": "0", "normal": "0", "negative": "0"}
+_CARRIED = ("source", "density", "finding", "pathology", "site", "machine")
+
+
+def labelled_folder(root: Path, sheet: Path, unlisted_is_negative: bool = False) -> Iterator[Found]:
+    rows = read_sheet(sheet, ("laterality", "label"), _ALIASES)
+    key = next((name for name in _KEYS[::-1] if rows and name in rows[0].cells), None)
+    if key is None:
+        raise FourviewError(f"{sheet} needs rows, and one of the columns {', '.join(_KEYS)}")
+    labels = _by_breast(rows, key)
+
+    strays: list[Image] = []
+    exams = [assemble(study.uid, study.images) for study in find_studies([root], strays.append)]
+    skipped = strays + [image for exam in exams for image in exam.skipped]
+    yield from (Dropped(image.reason, str(image.path)) for image in skipped)
+    names = {image: _name(image, key) for exam in exams for image in exam.images}
+    listed = _match({name for name, _ in labels}, set(names.values()), sheet)
+    studies = defaultdict(set)
+    for image, name in names.items():
+        studies[name].add(image.study_uid)
+
+    used = set()
+    for exam in exams:
+        for image in exam.images:
+            breast = (listed.get(names[image], ""), image.view[0])
+            row = labels.get(breast)
+            used.add(breast)
+            if exam.refusal:
+                yield Dropped(exam.refusal, str(image.path))
+            elif not row and not (unlisted_is_negative and breast[0]):
+                yield Dropped("the sheet has no label for the breast", str(image.path))
+            elif key == "patient_id" and len(studies[names[image]]) > 1:
+                yield Dropped(
+                    "the patient has several studies; add a study_id or accession column", str(image.path)
+                )
+            else:
+                yield _entry(image, row)
+    yield from (
+        Dropped("no usable image of the breast", row.where) for b, row in labels.items() if b not in used
+    )
+
+
+def cmmd(root: Path) -> Iterator[Found]:
+    """The sheet lists the biopsied breasts; a listed patient's other breast counts as without cancer."""
+    return labelled_folder(
+        root, find_sheets(root, r"CMMDclinicaldata.*\.(xlsx|csv)")[0], unlisted_is_negative=True
+    )
+
+
+def _by_breast(rows: Sequence[Row], key: str) -> dict[tuple[str, str], Row]:
+    labels: dict[tuple[str, str], Row] = {}
+    for row in rows:
+        first = labels.setdefault((row[key], row.choice("laterality", SIDE_WORDS)), row)
+        if first.choice("label", _LABELS) != row.choice("label", _LABELS):
+            raise FourviewError(
+                f"{row.where}: the label differs from that of the same breast in {first.where}"
+            )
+    return labels
+
+
+def _name(image: Image, key: str) -> str:
+    if key == "accession":
+        return text(read_file(image.path).header, "AccessionNumber")
+    return image.patient_id if key == "patient_id" else image.study_uid
+
+
+def _match(in_sheet: set[str], in_headers: set[str], sheet: Path) -> dict[str, str]:
+    """Each header's ID as the sheet spells it: spreadsheets drop leading zeros, and people change case."""
+    alike = defaultdict(list)
+    for name in in_headers:
+        alike[name.lstrip("0").casefold()].append(name)
+    matched = {name: name for name in in_sheet & in_headers}
+    for name in sorted(in_sheet - in_headers):
+        candidates = alike[name.lstrip("0").casefold()]
+        if len(candidates) > 1 or any(candidate in matched for candidate in candidates):
+            raise FourviewError(f"{sheet}: the ID {name} is ambiguous; spell it as in {sorted(candidates)}")
+        matched |= dict.fromkeys(candidates, name)
+    return matched
+
+
+def _entry(image: Image, row: Row | None) -> Entry:
+    extra = {name: row[name] for name in _CARRIED if row and row.get(name)}
+    if row and row.get("split"):
+        extra["split"] = row.choice("split", SPLIT_WORDS)
+    label = int(row.choice("label", _LABELS)) if row else 0
+    return Entry(image.patient_id or image.study_uid, image.study_uid, image.path, image.view, label, extra)
