@@ -61,10 +61,11 @@ def _write(entries: Sequence["Entry"], out: Path) -> None:
     for split in sorted({entry.extra.get("split", "") for entry in entries}):
         part = [entry for entry in entries if entry.extra.get("split", "") == split]
         studies = by_study(part)
+        whole = sum(len({e.view for e in study}) == 4 for study in studies)
         breasts = {(e.patient, e.study_id, e.view[0]): e.label for e in part}
         print(
-            f"{split or 'Found'}: {len(part)} images, {len({e.patient for e in part})} patients, {len(studies)} "
-            f"studies ({sum(len({e.view for e in study}) == 4 for study in studies)} with four views), "
+            f"{split or 'Found'}: {len(part)} images, {len({e.patient for e in part})} patients, "
+            f"{len(studies)} studies ({whole} with four views), "
             f"{len(breasts)} breasts ({sum(label == 1 for label in breasts.values())} with cancer)"
         )
     print(f"Wrote {out}")

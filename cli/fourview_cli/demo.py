@@ -11,7 +11,7 @@ def demo(
         "fourview-demo"
     ),
     view_size: Annotated[int | None, Option(help="A view's side, in pixels.", show_default="128")] = None,
-    epochs: Annotated[int | None, Option(min=1, show_default="4")] = None,
+    epochs: Annotated[int | None, Option(min=1, show_default="2")] = None,
     keep: Annotated[
         bool, Option("--keep", help="Keep serving, with a handful of studies, until Ctrl-C.")
     ] = False,

@@ -1,5 +1,6 @@
 """The entry point."""
 
+import os
 import sys
 import warnings
 from typing import Annotated
@@ -48,6 +49,8 @@ def _fourview(version: Annotated[bool, typer.Option("--version", help="Print the
 def main() -> None:
     # The DICOM libraries' warnings quote header values, which may be patient data.
     warnings.filterwarnings("ignore", module="pydicom|highdicom|pynetdicom")
+    # PyTorch's threads spin while they wait; beside any other load that makes training ten times slower.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     try:
         app()
     except FourviewError as error:

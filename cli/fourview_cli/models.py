@@ -50,10 +50,9 @@ def evaluate(
     cache: Cache = None,
 ) -> None:
     """Judge runs on the test split, and compare each with the first."""
+    from fourview_cli.tables import print_evaluations
     from fourview_training.evaluation import evaluate_runs
     from fourview_training.evaluation.report import write_report
-
-    from fourview_cli.tables import print_evaluations
 
     evaluations = evaluate_runs(runs, data, cache)
     report = write_report(evaluations, out or runs[0] / "evaluation")

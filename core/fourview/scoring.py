@@ -40,6 +40,10 @@ def first_card(cards: Cards) -> Card:
     return next(cards[name] for name in MODELS if name in cards)
 
 
+def is_demo(cards: Cards) -> bool:
+    return any(card.demo for card in cards.values())
+
+
 def accepted_kinds(cards: Cards) -> set[Kind]:
     """Only what every model accepts, since the exam decides which model runs."""
     return set.intersection(*(set(card.accepts) for card in cards.values()))
@@ -63,7 +67,7 @@ def score(prepared: Prepared, cards: Cards, engine: Engine, with_paths: bool = T
     for job in jobs:
         logits = highest_logits(engine.infer(job.card, prepared.batch(job.views)))
         breasts |= {side: _breast(job.card, logit) for side, logit in zip(job.sides, logits, strict=True)}
-    demo = any(card.demo for card in [job.card for job in jobs] or cards.values())
+    demo = any(job.card.demo for job in jobs) if jobs else is_demo(cards)
     return make_result(prepared.selection(with_paths), breasts, demo)
 
 

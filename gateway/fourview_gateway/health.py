@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from fourview.engines import Engine
 from fourview.errors import EngineError, FourviewError
-from fourview.scoring import Cards
+from fourview.scoring import Cards, is_demo
 from fourview_gateway.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -62,5 +62,5 @@ class EngineHealth:
 
 
 def require_deliverable(cards: Cards, settings: Settings) -> None:
-    if settings.destinations and not settings.allow_demo_model and any(card.demo for card in cards.values()):
+    if settings.destinations and not settings.allow_demo_model and is_demo(cards):
         raise FourviewError("a demo model's results are not sent to a destination without --allow-demo-model")

@@ -18,10 +18,6 @@ def basis(exam: Exam) -> str:
     return hashlib.sha256(repr((files, exam.notes, exam.refusal)).encode()).hexdigest()[:32]
 
 
-def patient(exam: Exam) -> str:
-    return next((image.patient_id for image in (*exam.images, *exam.skipped) if image.patient_id), "")
-
-
 def pending(selection: Selection, revision: int, demo: bool = False) -> Result:
     waiting = unscored(selection, "waiting for images or for the model", demo)
     return waiting.model_copy(update={"status": "pending", "revision": revision})
@@ -48,7 +44,8 @@ def outranks(old: Result, exam: Exam) -> bool:
     used = {image.sop_uid for images in old.views.values() for image in images}
     if exam.refusal or any(image.sop_uid in used and image.reason != REMOVED for image in exam.skipped):
         return False  # something that it rests on has been withdrawn or corrected
-    return any(image.sop_uid in used for image in exam.skipped)
+    removed = any(image.sop_uid in used for image in exam.skipped)
+    return removed and not old.views.keys() <= exam.views.keys()
 
 
 def with_late_images(old: Result, exam: Exam) -> Result:

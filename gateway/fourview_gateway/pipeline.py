@@ -14,7 +14,7 @@ from fourview.exam import Exam
 from fourview.image import Image
 from fourview.loader import Loader
 from fourview.result import Result, Selection
-from fourview.scoring import Cards, accepted_kinds, first_card, prepare_for, score
+from fourview.scoring import accepted_kinds, first_card, is_demo, prepare_for, score
 from fourview_gateway import lifecycle
 from fourview_gateway.health import EngineHealth
 from fourview_gateway.logs import safe_text
@@ -77,31 +77,27 @@ class Pipeline:
             prepared = prepare_for(study.uid, snapshot.images, cards, self.loader)
         exam, selection = prepared.exam, prepared.selection(with_paths=False)
         old = Result.model_validate_json(revision.result) if revision else None
+        pending = lifecycle.pending(selection, revision.number if revision else 0, is_demo(cards))
 
         if old and lifecycle.outranks(old, exam):
+            if exam.images and (until := self._busy_until(study, complete=False)):
+                return self._wait(snapshot, old, until)  # the rest may be on its way again
             return self._keep(snapshot, lifecycle.with_late_images(old, exam))
         if old and revision and revision.basis == lifecycle.basis(exam):
             return self._keep(snapshot, old.model_copy(update={"skipped": selection.skipped}))
         if not exam.complete and (until := self._busy_until(study, complete=False)):
-            return self._wait(snapshot, selection, cards, until)
+            return self._wait(snapshot, pending, until)
         if old:
-            self._wait(snapshot, selection, cards, study.due_at)  # the old scores are no longer current
+            self._wait(snapshot, pending, study.due_at)  # the old scores are no longer current
         with self.metrics.stage("inference"):
             result = score(prepared, cards, self.health.engine, with_paths=False)
         if result.status != "not_scored":
             self.health.succeeded()
-        if (
-            old
-            and revision
-            and revision.patient_id == lifecycle.patient(exam)
-            and lifecycle.says_the_same(result, old)
-        ):
+        if old and revision and revision.identity == study.identity and lifecycle.says_the_same(result, old):
             return self._keep(snapshot, old.model_copy(update={"skipped": selection.skipped}), exam)
         return self._revise(snapshot, result, exam)
 
-    def _wait(self, snapshot: _Snapshot, selection: Selection, cards: Cards, until: float | None) -> None:
-        number = snapshot.revision.number if snapshot.revision else 0
-        shown = lifecycle.pending(selection, number, any(card.demo for card in cards.values()))
+    def _wait(self, snapshot: _Snapshot, shown: Result, until: float | None) -> None:
         with self._changing(snapshot) as (_, study):
             _show(study, shown)
             study.due_at = until
@@ -125,8 +121,8 @@ class Pipeline:
         revision = Revision(number=number, result=result.model_dump_json(), basis="", complete=True)
         if exam:
             revision.basis, revision.complete = lifecycle.basis(exam), exam.complete
-            revision.patient_id = lifecycle.patient(exam)
         with self._changing(snapshot) as (session, study):
+            revision.identity = study.identity
             study.revisions.append(revision)
             _show(study, result)
             study.state, study.failures, study.error = "scored", 0, error
@@ -164,9 +160,8 @@ class Pipeline:
         log.error("study %d fails (%d of %d): %s", snapshot.study.id, failures, MAX_FAILURES, reason)
         self.loader.forget({image.path for image in snapshot.images})
         if failures >= MAX_FAILURES and snapshot.study.state == "receiving":
-            result = lifecycle.unscored(
-                Selection(study_uid=snapshot.study.uid), f"scoring keeps failing: {reason}"
-            )
+            selection, demo = Selection(study_uid=snapshot.study.uid), is_demo(self.health.engine.cards)
+            result = lifecycle.unscored(selection, f"scoring keeps failing: {reason}", demo)
             return self._revise(snapshot, result, None, reason)
         with self._changing(snapshot) as (_, study):
             study.failures, study.due_at = (

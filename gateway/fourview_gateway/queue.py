@@ -49,7 +49,7 @@ class StudyQueue:
         return count, now - (oldest or now)
 
     def is_full(self, session: Session, backfill: bool) -> bool:
-        """Live and backfilled studies each have their own limit, so a backfill cannot shut out a live study."""
+        """Each kind has the limit to itself, so a backfill cannot shut out a live study."""
         return self.depth(session, backfill)[0] >= self._longest
 
     def _next(self) -> tuple[int | None, float]:

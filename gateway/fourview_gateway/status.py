@@ -45,7 +45,7 @@ def read_status(pipeline: Pipeline, queue: StudyQueue) -> Status:
             },
             set_aside=session.scalar(select(func.count()).where(Study.state == "set_aside")) or 0,
             undelivered=dict.fromkeys(pipeline.outbox.destinations, 0)
-            | {n: c for n, c in session.execute(waiting)},
+            | dict(session.execute(waiting).tuples().all()),
             disk_free_bytes=pipeline.spool.free_bytes(),
             accepting=pipeline.spool.has_room() and not queue.is_full(session, backfill=False),
         )

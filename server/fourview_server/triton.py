@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -154,5 +155,5 @@ def _relay(process: subprocess.Popen[bytes]) -> None:
     with process.stdout as lines:
         for line in lines:
             text = line.decode(errors="replace").strip()
-            if text and "CUDA" not in text and "pinned" not in text:
+            if text and not re.search("cuda|pinned", text, re.IGNORECASE):
                 log.warning("Triton: %s", text)

@@ -1,12 +1,13 @@
 """One mammogram in each of the forms in which devices and archives write it."""
 
 import copy
-import subprocess
 
 import imagecodecs
 import numpy as np
 from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate
+
+from tests.support.commands import run
 
 # Real encoders: each takes an input and an output file.
 ENCODERS = {
@@ -34,7 +35,7 @@ def write_form(name, image, path):
     plain = path.with_suffix(".plain") if encoder else path
     image.save_as(plain, enforce_file_format=True)
     if encoder:
-        subprocess.run([*ENCODERS[encoder], plain, path], check=True, capture_output=True)
+        run(*ENCODERS[encoder], plain, path)
         plain.unlink()
     return path
 

@@ -109,8 +109,8 @@ class Fitting(LightningModule):
         self.trainer.should_stop = bool(self.recipe.patience and since_best >= self.recipe.patience)
         if self.trainer.is_global_zero:
             messages.print(
-                f"  epoch {len(self.history)}/{self.recipe.epochs}: loss {epoch.train_loss:.3f}, validation loss "
-                f"{epoch.validation_loss:.3f} and AUC {epoch.validation_auc:.3f}, {seconds:.0f} s"
+                f"  epoch {len(self.history)}/{self.recipe.epochs}: loss {epoch.train_loss:.3f}, validation "
+                f"loss {epoch.validation_loss:.3f} and AUC {epoch.validation_auc:.3f}, {seconds:.0f} s"
             )
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:

@@ -48,10 +48,10 @@ class Recipe(Frozen):
     batch_size: int = Field(4, ge=1)
     balanced: bool = True  # upsample, so that half of each batch has cancer
     optimizer: Literal["adam", "adamw"] = "adamw"
-    learning_rate: float = Field(3e-4, gt=0)
+    learning_rate: float = Field(5e-5, gt=0)
     mlo_learning_rate: float | None = Field(None, gt=0)
     attention_learning_rate: float | None = Field(3e-5, gt=0)
-    head_learning_rate: float | None = Field(1e-3, gt=0)
+    head_learning_rate: float | None = Field(5e-4, gt=0)
     weight_decay: float = Field(0.01, ge=0)
     schedule: Literal["cosine", "step", "plateau"] = "cosine"
     warmup: float = Field(0.1, ge=0, lt=1)  # as a share of all steps

@@ -1,6 +1,7 @@
 """A run's folder: its record, card, weights and the exams for the parity gate."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
@@ -33,7 +34,7 @@ class Record(Frozen):
     data_hash: str
     seen_patients: tuple[str, ...]  # hashed; trained or calibrated on
     held_out_patients: tuple[str, ...] = ()  # hashed; the fold that this run is judged on
-    versions: dict[str, str] = {}
+    versions: Mapping[str, str] = {}
     history: tuple[Epoch, ...] = ()
 
     @classmethod

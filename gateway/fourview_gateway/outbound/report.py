@@ -23,6 +23,7 @@ NO_SCORE = Code("NOSCORE", "99FOURVIEW", "Reason for no score")
 
 _DEVICE_UID = "2.25.329255778939738633428668065320980531797"
 _MAMMOGRAPHY = Code("71651007", "SCT", "Mammography")
+_EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
 _LATERALITY = {"L": codes.SCT.Left, "R": codes.SCT.Right}
 _REQUIRED = (
     *("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "AccessionNumber"),
@@ -52,7 +53,7 @@ def write_report(result: Result, images: Sequence[Image], predecessor: bytes | N
         procedure_reported=_MAMMOGRAPHY,
         imaging_measurements=[_breast(result, side, evidence) for side in SIDES],
     )
-    remarks = sr.ContainerContentItem(codes.UMLS.QualitativeEvaluations, relationship_type="CONTAINS")
+    remarks = sr.ContainerContentItem(_EVALUATIONS, relationship_type="CONTAINS")
     skipped = dict.fromkeys(f"Skipped: {image.reason}" for image in result.skipped)
     remarks.ContentSequence = [
         _text(codes.DCM.Comment, line) for line in (*result.notices, *result.notes, *skipped)

@@ -47,6 +47,11 @@ class Study(Table):
         order_by="Revision.number", back_populates="study", cascade="all, delete-orphan"
     )
 
+    @property
+    def identity(self) -> str:
+        """When this is corrected, the same scores need a new report."""
+        return repr((self.patient_id, self.patient_name, self.accession))
+
     def restart(self) -> None:
         """Have the pipeline look at the study afresh, keeping any earlier place in the queue."""
         now = time.time()
@@ -81,7 +86,7 @@ class Revision(Table):
     created_at: Mapped[float] = mapped_column(default=time.time)
     basis: Mapped[str]  # names the files that were scored
     complete: Mapped[bool]
-    patient_id: Mapped[str] = mapped_column(default="")
+    identity: Mapped[str]
     result: Mapped[str]
     report_uid: Mapped[str | None]  # unset until the study is quiet
     report: Mapped[bytes | None] = mapped_column(deferred=True)

@@ -11,8 +11,7 @@ from fourview.repository import INPUT
 
 class TritonPythonModel:
     def initialize(self, arguments: dict[str, str]) -> None:
-        self._runtime = load_fastest(Path(triton.get_model_dir()) / arguments["model_version"])
-        triton.Logger.log_info(f"{arguments['model_name']} runs on {self._runtime.name}")
+        self._runtime = load_fastest(Path(triton.get_model_dir()))
 
     def execute(self, requests: list[Any]) -> None:
         """Each answer leaves as soon as it is ready, not with the rest of its batch."""

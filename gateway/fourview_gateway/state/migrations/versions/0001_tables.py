@@ -88,7 +88,7 @@ def upgrade() -> None:
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("basis", sa.String(), nullable=False),
         sa.Column("complete", sa.Boolean(), nullable=False),
-        sa.Column("patient_id", sa.String(), nullable=False),
+        sa.Column("identity", sa.String(), nullable=False),
         sa.Column("result", sa.String(), nullable=False),
         sa.Column("report_uid", sa.String(), nullable=True),
         sa.Column("report", sa.LargeBinary(), nullable=True),

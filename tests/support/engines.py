@@ -1,0 +1,20 @@
+import numpy as np
+
+from fourview.engines import Engine
+from fourview.errors import EngineError
+
+
+class Faulty(Engine):
+    """The real engine, which can be down, and which answers NaN for a breast that it would flag."""
+
+    def __init__(self, engine):
+        self.cards, self.engine, self.down, self.poisoned = engine.cards, engine, False, False
+
+    def check(self):
+        if self.down:
+            raise EngineError("down")
+
+    def _run(self, card, views):
+        self.check()
+        logits = self.engine.infer(card, views)
+        return np.where(logits > 0, np.nan, logits) if self.poisoned else logits

@@ -1,0 +1,60 @@
+"""Judge runs on a manifest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fourview.errors import FourviewError
+from fourview.manifest import Entry, read_manifest
+from fourview.progress import messages
+from fourview.splits import listed_splits
+from fourview_training.evaluation.metrics import Summary, summarise
+from fourview_training.evaluation.predictions import Prediction, predict_breasts
+from fourview_training.runs import Run, fold_folders, patient_key
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    runs: Sequence[Run]  # one, or the folds of a cross-validation
+    predictions: Sequence[Prediction]
+    summary: Summary
+
+
+def evaluate_runs(folders: Sequence[Path], manifest: Path, cache: Path | None = None) -> list[Evaluation]:
+    """Each after the first is also compared with the first, on the breasts that both scored."""
+    entries = read_manifest(manifest)
+    evaluations: list[Evaluation] = []
+    for folder in folders:
+        runs = [Run.load(path) for path in fold_folders(folder) or [folder]]
+        predictions, seen = [], set()
+        for run, rows in zip(runs, _shares(runs, entries), strict=True):
+            found = predict_breasts(run, rows, cache)
+            seen |= {patient_key(p.entry.patient) for p in found} & set(run.record.seen_patients)
+            predictions += found
+        if seen:
+            messages.print(
+                f"Warning: {folder} trained on {len(seen)} of these patients, which inflates its figures"
+            )
+        first = evaluations[0].predictions if evaluations else None
+        evaluations.append(
+            Evaluation(runs, predictions, summarise(str(folder), predictions, len(seen), first))
+        )
+    return evaluations
+
+
+def _shares(runs: Sequence[Run], entries: Sequence[Entry]) -> list[list[Entry]]:
+    """The rows for each run: the patients that its fold held out, else the test split, else all."""
+    splits = listed_splits(entries)
+    folds = [set(run.record.held_out_patients) for run in runs]
+    shares = [[entry for entry in entries if patient_key(entry.patient) in fold] for fold in folds]
+    if all(shares):
+        return shares
+    if len(runs) > 1:
+        raise FourviewError(
+            "these folds were made from other data; to judge one on this data, name its folder"
+        )
+    if not any("split" in entry.extra for entry in entries):
+        return [list(entries)]
+    if "test" not in splits.values():
+        raise FourviewError("the manifest has a split column, but no row in the test split")
+    return [[entry for entry in entries if splits[entry.patient] == "test"]]

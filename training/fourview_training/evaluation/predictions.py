@@ -1,0 +1,57 @@
+"""A run's score for each labelled breast."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fourview.manifest import Entry
+from fourview.progress import progress
+from fourview.sheets import write_rows
+from fourview_training.predict import predict, sigmoid
+from fourview_training.runs import Run
+from fourview_training.samples import Sample, load_samples
+
+
+@dataclass(frozen=True)
+class Prediction:
+    run: Run
+    sample: Sample
+    entry: Entry
+    score: float
+
+    @property
+    def breast(self) -> tuple[str, str, str]:
+        return self.entry.patient, self.entry.study_id, self.entry.view[0]
+
+    @property
+    def flagged(self) -> bool:
+        """At the threshold that the run's own validation data gave."""
+        return self.score >= (0.5 if self.run.card.threshold is None else self.run.card.threshold)
+
+
+def predict_breasts(run: Run, entries: Sequence[Entry], cache: Path | None) -> list[Prediction]:
+    samples = load_samples(entries, run.card, cache)
+    scores = sigmoid(predict(run.network(), progress(samples, "Scoring")))
+    return [
+        Prediction(run, sample, entry, float(score))
+        for sample, row in zip(samples, scores, strict=True)
+        for entry, score in zip(sample.breasts, row, strict=True)
+    ]
+
+
+def write_predictions(predictions: Sequence[Prediction], path: Path) -> None:
+    header = ("run", "source", "patient_id", "study_id", "laterality", "label", "score", "flagged")
+    rows = [
+        (
+            str(p.run.folder),
+            p.entry.source,
+            p.entry.patient_id,
+            *p.breast[1:],
+            p.entry.label,
+            p.score,
+            int(p.flagged),
+        )
+        for p in predictions
+    ]
+    with path.open("w", newline="", encoding="utf-8") as file:
+        write_rows(file, [header, *rows])
