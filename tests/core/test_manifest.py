@@ -1,3 +1,4 @@
+import csv
 from dataclasses import replace
 from pathlib import Path
 
@@ -69,7 +70,7 @@ def test_text_stays_text_and_comes_back(tmp_path, name):
     entries = [Entry(name, "s", tmp_path / "a.png", "LCC", 1)]
     write_manifest(entries, tmp_path / "manifest.csv")
     assert read_manifest(tmp_path / "manifest.csv") == entries
-    assert (tmp_path / "manifest.csv").read_text().splitlines()[1].lstrip('"')[0] not in "=+-@"
+    assert list(csv.reader((tmp_path / "manifest.csv").read_text().splitlines()))[1][0][0] not in "=+-@"
 
 
 @given(st.lists(st.booleans(), min_size=5, max_size=60), st.integers(2, 5), st.integers(0, 9), st.randoms())

@@ -47,12 +47,12 @@ def dicom_errors(path):
     return [line for line in (done.stdout + done.stderr).splitlines() if "Error" in line]
 
 
-def wait_for(condition, seconds=12):
+def wait_for(condition, seconds=30):
     """The condition's first true value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
+        time.sleep(0.01)
     return value
 
 

@@ -78,9 +78,12 @@ class Service(Client):
         self.config, self.log = folder / "fourview.toml", folder / "fourview.log"
         self.config.write_text("".join(f"{name} = {json.dumps(value)}\n" for name, value in given.items()))
 
-    def start(self):
+    def launch(self):
         with self.log.open("a") as log:
             self.process = subprocess.Popen([FOURVIEW, "serve", "--config", self.config], stderr=log)
+
+    def start(self):
+        self.launch()
         wait_for(self.is_ready, 180)
         return self
 

@@ -127,8 +127,12 @@ def _parse(stream: _LimitedStream, syntax: UID, stop_at: Callable[[int], bool]) 
             is_little_endian=syntax != ExplicitVRBigEndian,
             stop_when=lambda tag, _vr, _length: stop_at(tag),
         )
-    except RecursionError:
-        raise _too_deep() from None
+    except (RecursionError, OSError) as error:
+        if isinstance(error, RecursionError) or isinstance(
+            error.__context__, RecursionError
+        ):  # pydicom wraps it
+            raise _too_deep() from None
+        raise
 
 
 def _check_depth(dataset: Dataset, depth: int) -> None:

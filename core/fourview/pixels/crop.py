@@ -58,7 +58,7 @@ def check_plausible(thumbnail: Pixels) -> None:
     image = _smooth(thumbnail)
     inner = _inner(image)
     low, high = np.percentile(inner, (0.5, 99.5))
-    if high - low <= 1e-6:
+    if high - low <= 1e-5 * abs(high):
         raise UnusableImageError("pixels", "the image is blank")
     if high - low < 12 * np.median(np.abs(thumbnail - image)):
         raise UnusableImageError("pixels", "the image shows only noise")
@@ -125,11 +125,11 @@ def _extent(profile: Pixels) -> tuple[float, float]:
 
 
 def _faces_left(core: Pixels) -> bool:
-    """The breast is tallest at the chest wall."""
-    heights = core.sum(axis=0)
-    heights = heights[heights > 1]
-    quarter = max(len(heights) // 4, 1)
-    return bool(heights[-quarter:].sum() > heights[:quarter].sum())
+    """The chest wall's side has the fullest corner of the box: the skin curves away from the other two."""
+    core = core[core.sum(axis=1) > 1][:, core.sum(axis=0) > 1]
+    rows, columns = (max(size // share, 1) for size, share in zip(core.shape, (2, 4), strict=True))
+    left, right = (max(edge[:rows].sum(), edge[-rows:].sum()) for edge in (core[:, :columns], core[:, -columns:]))
+    return bool(right > left)
 
 
 def _smooth(image: Pixels) -> Pixels:

@@ -1,0 +1,117 @@
+"""The gateway under lasting load, and with a large database."""
+
+import itertools
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+
+import numpy as np
+import psutil
+
+from benchmarks.inputs import Study
+from benchmarks.timing import compare
+from fourview_gateway.state.database import DATABASE_FILE
+from tests.support.archives import storescp
+from tests.support.commands import wait_for
+from tests.support.phantoms import exam
+from tests.support.service import Service
+
+
+def soak(options, folder):
+    """Memory (PSS) and file handles of the gateway and Triton, under eight senders."""
+    studies = [Study(folder / str(number), options.sizes[0]) for number in range(8)]
+    with storescp(folder / "reports", "--ignore") as port:
+        service = Service(
+            folder,
+            options.repository,
+            destinations=[f"PACS@127.0.0.1:{port}"],
+            retention_hours=0,
+            incomplete_seconds=300,
+        )
+        samples, done = [], []
+
+        def send(sent):
+            for _ in range(options.count // len(studies)):
+                sent.renew()
+                sent.send(service.settings.dicom_port)
+                wait_for(lambda: time.sleep(0.2) or service.study(sent.uid)["status"] == "scored", 300)
+                done.append(time.monotonic())
+
+        with service, ThreadPoolExecutor(len(studies)) as senders:
+            started = time.monotonic()
+            futures = [senders.submit(send, sent) for sent in studies]
+            while not all(future.done() for future in futures):
+                with suppress(psutil.NoSuchProcess):
+                    processes = [psutil.Process(service.process.pid), *service.descendants()]
+                    memory = sum(process.memory_full_info().pss for process in processes) / 2**20
+                    samples.append((len(done), memory, sum(process.num_fds() for process in processes)))
+                time.sleep(1)
+            for future in futures:
+                future.result()
+            wait_for(lambda: not service.files())  # so every report has been delivered
+    samples, edges = np.array(samples), np.linspace(0, len(done), 6).astype(int)
+    for low, high in itertools.pairwise(edges):
+        _, memory, handles = samples[(samples[:, 0] >= low) & (samples[:, 0] <= high)].max(axis=0)
+        seconds = done[high - 1] - (done[low - 1] if low else started)
+        print(f"studies {low + 1}-{high}: {seconds:.0f} s, peak {memory:.0f} MB, {handles:.0f} file handles")
+
+
+def scale(options, folder):
+    """Ingest and the study list with 10,000 and with 100,000 studies stored."""
+    with ExitStack() as stack:
+        services = {}
+        for count in (10_000, 100_000):
+            service = Service(
+                folder / str(count), options.repository, engine="in-process", incomplete_seconds=300
+            )
+            with service:
+                service.wait(service.send(*exam("L").values()))
+            _multiply(service.settings.state / DATABASE_FILE, count)
+            services[f"{count:,}"] = stack.enter_context(service)
+
+        def ingest(service):
+            service.wait(service.send(*exam().values()), status="scored")
+
+        def get(path, service):
+            service.http.get(path).raise_for_status()
+
+        paths = (
+            "/api/studies",
+            "/",
+            "/?sort=score",
+            "/?state=reported&sort=score&offset=5000",
+            "/?q=P123",
+            "/?q=P",
+        )
+        for title, action in {"ingest": ingest, **{path: partial(get, path) for path in paths}}.items():
+            contenders = {name: partial(action, service) for name, service in services.items()}
+            compare(
+                title, contenders, 6 * options.rounds, partial(time.sleep, 0.4 if action is ingest else 0)
+            )
+
+
+def _multiply(database, count):
+    """Copy the one stored study, with its images' rows, revision and audit events."""
+    changes = {
+        "studies": {
+            "id": "n",
+            "uid": "hex(randomblob(20))",
+            "patient_id": "'P' || abs(random() % 1e7)",
+            "rank": "abs(random() % 100)",
+        },
+        "instances": {"id": "NULL", "study_id": "n", "file": "hex(randomblob(16))"},
+        "revisions": {"id": "NULL", "study_id": "n"},
+        "audit": {"id": "NULL", "study_uid": "hex(randomblob(20))"},
+    }
+    numbers = f"WITH RECURSIVE numbers(n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM numbers WHERE n < {count})"
+    with closing(sqlite3.connect(database)) as connection, connection:
+        for table, changed in changes.items():
+            columns = [
+                changed.get(row[1], f'"{row[1]}"')
+                for row in connection.execute(f"PRAGMA table_info({table})")
+            ]
+            connection.execute(
+                f"{numbers} INSERT INTO {table} SELECT {', '.join(columns)} FROM numbers CROSS JOIN {table}"
+            )

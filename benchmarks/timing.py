@@ -1,0 +1,25 @@
+"""Time contenders in turn, so that drift falls on all alike."""
+
+import time
+
+import numpy as np
+
+
+def compare(title, contenders, rounds, before=lambda: None):
+    """Prints each one's median and p95, and how many times as long it takes as the first."""
+    seconds = {name: [] for name in contenders}
+    for _ in range(rounds + 1):
+        for name, contender in contenders.items():
+            before()
+            start = time.perf_counter()
+            contender()
+            seconds[name].append(time.perf_counter() - start)
+    measured = {
+        name: np.percentile(times[1:], (50, 95)) * 1000 for name, times in seconds.items()
+    }  # less the warm-up
+    ours = next(iter(measured.values()))[0]
+    cells = [
+        f"{name} {median:.0f} ms (p95 {p95:.0f}, {median / ours:.2f}x)"
+        for name, (median, p95) in measured.items()
+    ]
+    print(f"{title}: {'; '.join(cells)}", flush=True)
