@@ -17,7 +17,7 @@ from fourview.card import Preprocessing
 from fourview.dicom.describe import describe
 from fourview.engines.runtimes import import_openvino, load_fastest
 from fourview.loader import Loader
-from fourview.repository import ONNX_FILE, newest_versions
+from fourview.repository import ONNX_FILE, active_versions
 from tests.support.archives import storescp
 from tests.support.commands import fourview, is_listening, wait_for
 from tests.support.ports import free_port
@@ -55,7 +55,7 @@ def images(options, folder):
 
 def model(options, _):
     """FV-Net alone."""
-    version = newest_versions(options.repository)["fvnet"]
+    version = active_versions(options.repository)["fvnet"]
     runtime, openvino = (
         load_fastest(version),
         import_openvino().Core().compile_model(version / ONNX_FILE, "CPU"),
@@ -157,7 +157,7 @@ def _service(options, folder):
 
 @contextmanager
 def _baseline(kind, options, folder):
-    path = options.run if kind == "plain" else newest_versions(options.repository)["fvnet"] / ONNX_FILE
+    path = options.run if kind == "plain" else active_versions(options.repository)["fvnet"] / ONNX_FILE
     port = free_port()
     with subprocess.Popen([*_BASELINE, kind, path, str(port), folder], stdout=subprocess.PIPE) as process:
 

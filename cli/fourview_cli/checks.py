@@ -10,16 +10,16 @@ from typing import Any
 import imagecodecs
 import numpy as np
 
-from fourview.card import Card
 from fourview.errors import FourviewError
 from fourview.pixels import jpeg, jpeg2000
-from fourview.repository import newest_versions
-from fourview_cli.running import free_ports, running_engine
+from fourview.repository import active_cards
+from fourview_cli.running import running_engine
 from fourview_gateway import tls
 from fourview_gateway.addresses import Destination
 from fourview_gateway.health import require_deliverable
 from fourview_gateway.outbound.senders import make_sender
 from fourview_gateway.settings import Settings, load_settings
+from fourview_server.process import free_ports
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def _disk(settings: Settings) -> str:
 def _models(settings: Settings) -> str:
     if settings.repository is None:
         raise FourviewError("no repository is set")
-    cards = [Card.load(folder) for folder in newest_versions(settings.repository).values()]
+    cards = active_cards(settings.repository).values()
     return ", ".join(f"{card.model} version {card.version}{' (demo)' if card.demo else ''}" for card in cards)
 
 

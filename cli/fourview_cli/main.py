@@ -9,7 +9,7 @@ import typer
 
 from fourview import __version__
 from fourview.errors import FourviewError
-from fourview_cli import data, demo, models, service, studies
+from fourview_cli import data, demo, models, repository, service, studies
 
 _TRAINING_PACKAGES = {
     "lightning",
@@ -33,6 +33,9 @@ for command in (
     models.train,
     models.evaluate,
     models.export,
+    repository.rollback,
+    repository.targets,
+    repository.triton,
 ):
     app.command()(command)
 app.add_typer(data.app, name="data")

@@ -11,6 +11,6 @@ Paths = Annotated[
 Json = Annotated[bool, Option("--json", help="Print one JSON object a line.")]
 Data = Annotated[Path, Option("--data", help="The manifest.")]
 Cache = Annotated[
-    Path | None, Option(help="Where preprocessed views are kept.", show_default="~/.cache/fourview")
+    Path | None, Option(help="Where preprocessed views are kept.", show_default="~/.cache/fourview/views")
 ]
 Config = Annotated[Path | None, Option(envvar="FOURVIEW_CONFIG", help="A TOML file of settings.")]

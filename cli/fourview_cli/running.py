@@ -1,23 +1,22 @@
 """Start the engine and the gateway together."""
 
 import signal
-import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 
 import cv2
 
-from fourview.card import Card
 from fourview.engines import Engine, open_engine
 from fourview.errors import FourviewError
-from fourview.repository import newest_versions
+from fourview.repository import active_cards
 from fourview_gateway.gateway import run_gateway
 from fourview_gateway.health import require_deliverable
 from fourview_gateway.settings import Settings
 from fourview_gateway.state.database import Database
 from fourview_gateway.web.services import Services
-from fourview_server.triton import Ports, Triton
+from fourview_server.process import Ports
+from fourview_server.triton import Triton
 
 
 @contextmanager
@@ -38,9 +37,7 @@ def running_engine(settings: Settings) -> Iterator[tuple[Engine, Callable[[], No
 def running_service(settings: Settings) -> Iterator[Services]:
     cv2.setNumThreads(1)  # images are preprocessed side by side instead
     if settings.repository and not settings.engine.startswith("grpc://"):
-        require_deliverable(
-            {n: Card.load(path) for n, path in newest_versions(settings.repository).items()}, settings
-        )
+        require_deliverable(active_cards(settings.repository), settings)
     with (
         closing(Database(settings.state)) as database,
         running_engine(settings) as (engine, on_failure),
@@ -55,10 +52,3 @@ def stop_signal() -> threading.Event:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
     return stop
-
-
-def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        return [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)
-        ]

@@ -22,19 +22,15 @@ def inspect(
     repository: Annotated[Path | None, Option(help="Use its model's settings, not the defaults.")] = None,
 ) -> None:
     """Show which image fills which view, and what is skipped and why. Needs no model."""
-    from fourview.card import Card, Preprocessing
+    from fourview.card import Preprocessing
     from fourview.loader import Loader
     from fourview.preparation import prepare
     from fourview.previews import write_previews
-    from fourview.repository import newest_versions
+    from fourview.repository import active_cards
     from fourview.scoring import prepare_for
     from fourview_cli.tables import print_selection
 
-    cards = (
-        {name: Card.load(folder) for name, folder in newest_versions(repository).items()}
-        if repository
-        else {}
-    )
+    cards = active_cards(repository) if repository else {}
     with Loader() as loader:
         for study in _studies(paths):
             if cards:

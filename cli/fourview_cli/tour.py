@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from pydicom import Dataset, uid
+from pydicom import Dataset, dcmread, uid
 from pynetdicom import AE, build_context, evt
 from sklearn.metrics import roc_auc_score
 
@@ -17,13 +17,14 @@ from fourview.image import SIDE_NAMES
 from fourview.manifest import read_manifest
 from fourview.progress import messages
 from fourview.result import DEMO_NOTICE, RESEARCH_NOTICE
-from fourview_cli.running import free_ports, running_service, stop_signal
+from fourview_cli.running import running_service, stop_signal
 from fourview_export.publish import publish
 from fourview_gateway.addresses import Node
 from fourview_gateway.association import associate
 from fourview_gateway.outbound.report import read_scores
 from fourview_gateway.settings import Settings
 from fourview_server.installation import find_triton
+from fourview_server.process import free_ports
 from fourview_training.phantoms import write_data_set, write_exam
 from fourview_training.predict import predict
 from fourview_training.recipe import load_recipe
@@ -64,7 +65,7 @@ def serve_and_send(folder: Path, repository: Path, keep: bool) -> None:
 
     def on_report(event: evt.Event) -> int:
         (folder / "report.dcm").write_bytes(event.encoded_dataset())
-        reports.put(event.dataset)
+        reports.put(dcmread(folder / "report.dcm"))
         return 0
 
     archive = AE("ARCHIVE")

@@ -1,5 +1,6 @@
 """The model card: what a model must be fed, and how to read what it gives back."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, Self
 
@@ -10,7 +11,7 @@ from fourview.errors import FourviewError, explain
 from fourview.image import Kind
 
 ModelName = Literal["fvnet", "dualview"]
-Precision = Literal["f32", "bf16"]
+Precision = Literal["f32", "bf16", "f16"]
 
 MODELS: tuple[ModelName, ...] = ("fvnet", "dualview")  # in order of preference
 CARD_FILE = "card.json"
@@ -48,7 +49,8 @@ class Card(Frozen):
     prevalence: float | None = None
     score_percentiles: tuple[float, ...] = ()  # the 0th to the 100th, on the validation data
     precisions: tuple[Precision, ...] = ()  # those that passed the parity gate
-    canary_logits: tuple[float, ...] = ()
+    output_shapes: Mapping[str, tuple[int, ...]] = {}
+    canary_logits: tuple[tuple[float, ...], ...] = ()
 
     @property
     def input_shape(self) -> tuple[int, int, int]:

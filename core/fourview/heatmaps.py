@@ -3,22 +3,69 @@
 import cv2
 import numpy as np
 
+from fourview.card import Frozen
+from fourview.pixels.preprocess import Placement
 from fourview.pixels.pyramid import Pixels
 
 _OPACITY = 0.55  # at the peak
+_CELL_CENTRE = 0.0
 
 
-def colours(heat: Pixels, shape: tuple[int, ...]) -> Pixels:
-    """Heat from 0 to 1 as RGBA of that shape: clear where it is cold, red to yellow where it is hot."""
-    heat = np.clip(
-        cv2.resize(heat.astype(np.float32), (shape[1], shape[0]), interpolation=cv2.INTER_CUBIC), 0, 1
+def colours(heat: Pixels) -> Pixels:
+    """Heat from 0 to 1 as RGBA: clear where it is cold, red to yellow where it is hot."""
+    heat = np.clip(heat, 0, 1)
+    return (np.dstack([np.ones_like(heat), heat**2, np.zeros_like(heat), _OPACITY * heat]) * 255).astype(
+        np.uint8
     )
-    return np.dstack([np.ones_like(heat), heat**2, np.zeros_like(heat), _OPACITY * heat]) * 255
 
 
 def overlay(grey: Pixels, heat: Pixels) -> Pixels:
     """8-bit RGB."""
-    layer = colours(heat, grey.shape)
+    layer = colours(heat)
     opacity = layer[..., 3:] / 255
     blended: Pixels = (grey[..., None] * (1 - opacity) + layer[..., :3] * opacity).astype(np.uint8)
     return blended
+
+
+class HeatMap(Frozen):
+    """The heat on one image, with what it takes to put it back on the stored pixels."""
+
+    view: str
+    file: str
+    placement: Placement
+    heat: tuple[tuple[float, ...], ...]  # 0 to 1, as the model saw the view
+
+    def on_image(self, shape: tuple[int, ...]) -> Pixels:
+        """The heat over the whole stored image, scaled to `shape`."""
+        place = self.placement
+        rows, columns = np.divide(shape[:2], place.shape)
+        x, y, width, height = (
+            (np.array(place.box) * [columns, rows, columns, rows]).round().astype(int).tolist()
+        )
+        heat = _flip(
+            spread(np.array(self.heat), (width, height) if place.transposed else (height, width)), place
+        )
+        whole = np.zeros(shape[:2], np.float32)
+        region = whole[y : y + height, x : x + width]
+        region[:] = (heat.T if place.transposed else heat)[: region.shape[0], : region.shape[1]]
+        return whole
+
+    def hang(self, picture: Pixels) -> Pixels:
+        """Turn a stored image as it is read: a right breast points left, a left breast points right."""
+        upright = _flip(picture.swapaxes(0, 1) if self.placement.transposed else picture, self.placement)
+        return np.ascontiguousarray(upright[:, ::-1] if self.view[0] == "R" else upright)
+
+
+def spread(heat: Pixels, shape: tuple[int, ...]) -> Pixels:
+    """A coarse heat map at the size of its view. A cell's receptive field is centred on its first pixel."""
+    steps = np.divide(heat.shape, shape[:2])[::-1]
+    mapping = np.column_stack([np.diag(steps), steps / 2 - _CELL_CENTRE])
+    flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
+    wide = cv2.warpAffine(
+        heat.astype(np.float32), mapping, shape[1::-1], flags=flags, borderMode=cv2.BORDER_REPLICATE
+    )
+    return np.clip(wide, 0, None)
+
+
+def _flip(picture: Pixels, place: Placement) -> Pixels:
+    return picture[:: -1 if place.upside_down else 1, :: -1 if place.mirrored else 1]

@@ -15,7 +15,8 @@ from fourview.errors import unreadable
 from fourview.isolation import Child
 from fourview.limits import DECODE_SECONDS
 from fourview.pixels.decode import NATIVE_SYNTAXES
-from fourview.pixels.preprocess import View, load_view
+from fourview.pixels.preprocess import View, load_picture, load_view
+from fourview.pixels.pyramid import Pixels
 from fourview.pixels.source import pixel_digest
 
 T = TypeVar("T")
@@ -62,6 +63,9 @@ class Loader:
 
     def digest(self, path: Path) -> Future[str]:
         return self._threads.submit(self._run, pixel_digest, path)
+
+    def picture(self, path: Path, size: int) -> Future[Pixels]:
+        return self._threads.submit(self._run, load_picture, path, size)
 
     def forget(self, paths: set[Path]) -> None:
         with self._lock:

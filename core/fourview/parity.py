@@ -1,4 +1,4 @@
-"""The parity gate's tolerance, and the phantom canary that a loaded model must pass."""
+"""The parity gate's tolerance, and the phantom canaries that a loaded model must pass."""
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from fourview.pixels.pyramid import Pixels
 
 LOGIT_ABSOLUTE, LOGIT_RELATIVE = 0.1, 0.02
 CHANGED_FLAGS = 0.01
+CANARIES = 4
 
 
 def drift(logits: Pixels, reference: Pixels) -> float:
@@ -16,22 +17,32 @@ def drift(logits: Pixels, reference: Pixels) -> float:
     return float(np.nan_to_num(shares, nan=np.inf, posinf=np.inf).max())
 
 
-def canary(card: Card) -> Pixels:
-    """A batch of one drawn exam, with a lesion in the first breast. The card records its logits."""
-    count, height, width = card.input_shape
-    view = np.arange(count, dtype=np.float32)[:, None, None]
+def canaries(card: Card, count: int = 1, first: int = 0) -> Pixels:
+    """A batch of drawn exams, the `CANARIES` in turn. Cards record their logits, so the drawing is fixed."""
+    views, height, width = card.input_shape
+    view = np.arange(views, dtype=np.float32)[:, None, None]
     y = np.linspace(-1, 1, height, dtype=np.float32)[:, None]
     x = np.linspace(0, 1, width, dtype=np.float32)
     thickness = np.sqrt(np.clip(1 - x**2 - y**2, 0, 1))
-    texture = np.sin(23 * x + 9 * y + view) * np.sin(17 * y - 11 * x) + 0.5 * np.sin(61 * x) * np.sin(37 * y)
-    lesion = np.exp(-((x - 0.45) ** 2 + (0.5 * y - 0.1) ** 2) / 0.004) * (view < 2)
-    views: Pixels = np.clip(thickness * (150 + 15 * texture) + 110 * lesion, 0, 255).astype(np.uint8)
-    return views[None]
+    lesion = np.exp(-((x - 0.45) ** 2 + (0.5 * y - 0.1) ** 2) / 0.004)
+    exams = []
+    for number in _numbers(count, first).tolist():
+        coarse = np.sin(23 * x + 9 * y + view + number) * np.sin(17 * y - 11 * x)
+        tissue = thickness * (150 + 15 * coarse + 7 * np.sin(61 * x) * np.sin(37 * y))
+        exams.append(np.clip(tissue + 110 * lesion * (view // 2 == number), 0, 255).astype(np.uint8))
+    return np.array(exams)
 
 
-def check_canary(card: Card, logits: Pixels) -> None:
-    if not drift(logits[0], np.array(card.canary_logits)) <= 1:
+def canary_drift(card: Card, logits: Pixels, first: int = 0) -> float:
+    return drift(logits, np.array(card.canary_logits)[_numbers(len(logits), first)])
+
+
+def check_canaries(card: Card, logits: Pixels, first: int = 0) -> None:
+    if (moved := canary_drift(card, logits, first)) > 1:
         raise EngineError(
-            f"{card.model} version {card.version} fails its canary: "
-            f"logits {logits[0].tolist()}, expected {list(card.canary_logits)}"
+            f"{card.model} version {card.version} fails its canary, by {moved:.1f} times the limit"
         )
+
+
+def _numbers(count: int, first: int) -> Pixels:
+    return np.arange(first, first + count) % CANARIES

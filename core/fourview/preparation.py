@@ -34,7 +34,7 @@ class Prepared:
             view = self.views[image.path]
             return UsedImage(
                 sop_uid=image.sop_uid,
-                box=view.box,
+                box=view.placement.box,
                 view_source=image.view_source,
                 voi=view.voi,
                 path=path(image),

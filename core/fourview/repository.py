@@ -1,15 +1,18 @@
-"""The layout of a Triton model repository: REPOSITORY/MODEL/VERSION/{model.onnx, card.json}."""
+"""A Triton model repository: MODEL/config.pbtxt names the active one of MODEL/VERSION/."""
 
+import re
 from pathlib import Path
 
-from fourview.card import MODELS, ModelName
+from fourview.card import MODELS, Card, ModelName
 from fourview.errors import FourviewError
 
-ONNX_FILE = "model.onnx"
+ONNX_FILE, FP16_FILE, PLAN_FILE = "model.onnx", "model.fp16.onnx", "model.plan"
 CONFIG_FILE = "config.pbtxt"
 INPUT = "views"
 OUTPUTS = ("logit", "heatmap", "features")
 MAX_BATCH = 8
+
+_ACTIVE = re.compile(r"^\s*versions: \[(\d+)\]$", re.MULTILINE)
 
 
 def versions(repository: Path, model: ModelName) -> list[Path]:
@@ -18,10 +21,45 @@ def versions(repository: Path, model: ModelName) -> list[Path]:
     return sorted((folder for folder in folders if folder.name.isdecimal()), key=lambda f: int(f.name))
 
 
-def newest_versions(repository: Path) -> dict[ModelName, Path]:
-    newest = {model: found[-1] for model in MODELS if (found := versions(repository, model))}
-    if not newest:
+def active_versions(repository: Path) -> dict[ModelName, Path]:
+    active = {}
+    for model in MODELS:
+        if (config := repository / model / CONFIG_FILE).exists():
+            match = _ACTIVE.search(config.read_text())
+            if not (match and (repository / model / match[1]).is_dir()):
+                raise FourviewError(
+                    f"{config} names no version that exists; use `fourview export` or `rollback`"
+                )
+            active[model] = repository / model / match[1]
+    if not active:
         raise FourviewError(
             f"{repository} holds no model; add one with `fourview export RUN --repository DIR`"
         )
-    return newest
+    return active
+
+
+def active_cards(repository: Path) -> dict[ModelName, Card]:
+    return {model: Card.load(folder) for model, folder in active_versions(repository).items()}
+
+
+def activate(version: Path) -> Card:
+    from fourview.triton_config import onnx_config, write_config  # gRPC is slow to import
+
+    card = Card.load(version)
+    write_config(onnx_config(card), version.parent)
+    return card
+
+
+def roll_back(repository: Path, model: ModelName, number: int | None = None) -> Card:
+    """Activate that version, or else the one before the active one."""
+    found = versions(repository, model)
+    if number is None and (active := active_versions(repository).get(model)):
+        candidates = found[: found.index(active)]
+    else:
+        candidates = [folder for folder in found if folder.name == str(number)]
+    if not candidates:
+        names = ", ".join(folder.name for folder in found) or "none"
+        raise FourviewError(
+            f"{model} has no {f'version {number}' if number else 'earlier version'}; it has {names}"
+        )
+    return activate(candidates[-1])

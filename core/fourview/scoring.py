@@ -3,17 +3,24 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from fourview.card import MODELS, Card, ModelName
-from fourview.engines import Engine
+import numpy as np
+
+from fourview.card import MODELS, Card
+from fourview.engines import Cards, Engine
 from fourview.exam import Exam
+from fourview.heatmaps import HeatMap
 from fourview.image import SIDES, VIEWS_OF, Image, Kind, Side
 from fourview.loader import Loader
 from fourview.pixels.pyramid import Pixels
 from fourview.preparation import Prepared, prepare
 from fourview.result import DEMO_NOTICE, RESEARCH_NOTICE, BreastScore, Result, Selection, Status
 
-Cards = Mapping[ModelName, Card]
+
+class Scored(NamedTuple):
+    result: Result
+    heat_maps: list[HeatMap]
 
 
 @dataclass(frozen=True)
@@ -60,20 +67,22 @@ def prepare_for(study_uid: str, images: Sequence[Image], cards: Cards, loader: L
     return prepared
 
 
-def score(prepared: Prepared, cards: Cards, engine: Engine, with_paths: bool = True) -> Result:
+def score(prepared: Prepared, cards: Cards, engine: Engine, with_paths: bool = True) -> Scored:
     exam = prepared.exam
     breasts = {side: BreastScore(reason=_why_not(exam, side)) for side in SIDES}
-    jobs = plan(exam, cards)
+    jobs, heat_maps = plan(exam, cards), []
     for job in jobs:
-        logits = highest_logits(engine.infer(job.card, prepared.batch(job.views)))
-        breasts |= {side: _breast(job.card, logit) for side, logit in zip(job.sides, logits, strict=True)}
+        logits, heat = engine.infer(job.card, prepared.batch(job.views))
+        for index, (side, logit) in enumerate(zip(job.sides, highest_logits(logits), strict=True)):
+            breasts[side] = _breast(job.card, logit)
+            heat_maps += _heat_maps(prepared, side, heat[:, 2 * index : 2 * index + 2], breasts[side])
     demo = any(job.card.demo for job in jobs) if jobs else is_demo(cards)
-    return make_result(prepared.selection(with_paths), breasts, demo)
+    return Scored(make_result(prepared.selection(with_paths), breasts, demo), heat_maps)
 
 
 def score_study(study_uid: str, images: Sequence[Image], engine: Engine, loader: Loader) -> Result:
     cards = engine.cards
-    return score(prepare_for(study_uid, images, cards, loader), cards, engine)
+    return score(prepare_for(study_uid, images, cards, loader), cards, engine).result
 
 
 def highest_logits(passes: Pixels) -> list[float]:
@@ -100,6 +109,23 @@ def _breast(card: Card, logit: float) -> BreastScore:
         percentile=card.percentile(probability),
         calibrated=card.calibrated,
     )
+
+
+def _heat_maps(prepared: Prepared, side: Side, heat: Pixels, breast: BreastScore) -> list[HeatMap]:
+    """`heat` is (passes, 2, h, w). A flagged breast's peak is 1; a lower score's is fainter."""
+    strength = min((breast.score or 0) / (breast.threshold or 1), 1)
+    heat = np.nan_to_num(heat.astype(float), posinf=0)
+    heat = (heat * strength / max(heat.max(), 1e-12)).round(3)
+    return [
+        HeatMap(
+            view=view,
+            file=image.path.name,
+            placement=prepared.views[image.path].placement,
+            heat=heat[i, j].tolist(),
+        )
+        for j, view in enumerate(VIEWS_OF[side])
+        for i, image in enumerate(prepared.exam.views[view])
+    ]
 
 
 def _why_not(exam: Exam, side: Side) -> str:

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from fourview.card import Card, Precision
-from fourview.engines.runtimes import OnnxRuntime, Runtime, available_precisions, load_runtime
+from fourview.engines.runtimes import OnnxRuntime, Runtime, available_precisions, has_cuda, load_runtime
 from fourview.errors import FourviewError
-from fourview.parity import canary
+from fourview.parity import CANARIES, canaries
 from fourview.progress import messages
-from fourview.repository import CONFIG_FILE, ONNX_FILE, OUTPUTS, versions
-from fourview_export.config import model_config
+from fourview.repository import FP16_FILE, ONNX_FILE, OUTPUTS, activate, versions
+from fourview_export.fp16 import write_emulation, write_fp16
 from fourview_export.gate import Gate
 from fourview_export.graph import write_onnx
 from fourview_training.predict import run_network
@@ -29,36 +29,41 @@ def publish(run: Run, repository: Path) -> Card:
         write_onnx(network, run.card, staged / ONNX_FILE)
         with np.load(run.folder / VALIDATION_FILE) as saved:
             gate = Gate(lambda views: run_network(network, views)[0], saved["views"], run.card.threshold)
-        precisions = _passing_precisions(gate, staged / ONNX_FILE)
+        precisions = _passing_precisions(gate, staged)
 
-        outputs = dict(zip(OUTPUTS, run_network(network, canary(run.card)), strict=True))
+        outputs = dict(zip(OUTPUTS, run_network(network, canaries(run.card, CANARIES)), strict=True))
         number = max((int(folder.name) for folder in versions(repository, model)), default=0) + 1
-        update = {
+        measured = {
             "version": str(number),
             "precisions": precisions,
-            "canary_logits": tuple(outputs["logit"][0].tolist()),
+            "output_shapes": {name: value.shape[1:] for name, value in outputs.items()},
+            "canary_logits": outputs["logit"].tolist(),
         }
-        card = run.card.model_copy(update=update)
-        card.save(staged)
-        config = Path(scratch) / CONFIG_FILE
-        config.write_text(model_config(card, {name: value.shape[1:] for name, value in outputs.items()}))
+        Card.model_validate(dict(run.card) | measured).save(staged)
         (repository / model).mkdir(exist_ok=True)
-        staged.rename(repository / model / card.version)
-        config.replace(repository / model / CONFIG_FILE)
-    return card
+        return activate(staged.rename(repository / model / str(number)))
 
 
-def _passing_precisions(gate: Gate, graph: Path) -> tuple[Precision, ...]:
-    def passes(runtime: Runtime) -> bool:
+def _passing_precisions(gate: Gate, version: Path) -> list[Precision]:
+    def passes(runtime: Runtime, name: str = "") -> bool:
         verdict = gate.judge(lambda views: runtime.run(views)["logit"])
-        messages.print(f"  {runtime.name} {verdict}")
+        messages.print(f"  {name or runtime.name} {verdict}")
         return verdict.passed
 
-    if not (passes(OnnxRuntime(graph)) and passes(load_runtime(graph, "f32"))):
+    if not (passes(OnnxRuntime(version / ONNX_FILE)) and passes(load_runtime(version, "f32"))):
         raise FourviewError("the exported model fails the parity gate in FP32, and is not published")
     if not gate.can_fail():
         messages.print("  the logits barely differ between exams, so the gate proves no lower precision")
-        return ("f32",)
-    return tuple(
-        name for name in available_precisions() if name == "f32" or passes(load_runtime(graph, name))
-    )
+        return ["f32"]
+
+    write_fp16(version / ONNX_FILE, version / FP16_FILE)
+    passing = [
+        name for name in available_precisions() if name == "f32" or passes(load_runtime(version, name))
+    ]
+    if not has_cuda():
+        write_emulation(version / FP16_FILE, emulation := version.parent / "emulation.onnx")
+        if passes(OnnxRuntime(emulation, optimized=False), "FP16, with its rounding emulated on the CPU,"):
+            passing.append("f16")
+    if "f16" not in passing:
+        (version / FP16_FILE).unlink()
+    return passing

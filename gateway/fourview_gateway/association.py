@@ -51,7 +51,7 @@ def associate(
         raise PeerDownError(f"{node} rejects the association; does it know the AE title {settings.ae_title}?")
     if not association.is_established:
         refused = association.rejected_contexts
-        raise PeerDownError(
+        raise (FourviewError if refused else PeerDownError)(
             f"{node} refuses {refused[0].abstract_syntax.name}" if refused else f"cannot reach {node}"
         )  # type: ignore[union-attr]
     try:

@@ -91,6 +91,7 @@ def _working(pipeline: Pipeline, queue: StudyQueue) -> Iterator[None]:
     for destination in pipeline.outbox.destinations:
         workers.start("outbox", partial(pipeline.outbox.deliver_next, destination))
     workers.start("retention", expire)
+    workers.start("models", lambda: workers.stopping.wait(2) or pipeline.health.refresh())
     try:
         yield
     finally:

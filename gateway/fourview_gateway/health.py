@@ -4,10 +4,11 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
-from fourview.engines import Engine
+from fourview.engines import Cards, Engine
 from fourview.errors import EngineError, FourviewError
-from fourview.scoring import Cards, is_demo
+from fourview.scoring import is_demo
 from fourview_gateway.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,11 @@ class EngineHealth:
         except FourviewError as error:
             raise EngineError(str(error)) from None
         return cards
+
+    def refresh(self) -> None:
+        """Follow the engine to new versions. Its outages are the probe's business."""
+        with suppress(EngineError):
+            self.engine.refresh()
 
     def succeeded(self) -> None:
         self._known_at = time.monotonic()

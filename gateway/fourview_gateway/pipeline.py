@@ -2,15 +2,17 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
+from fourview.engines import Cards
 from fourview.errors import EngineError
 from fourview.exam import Exam
+from fourview.heatmaps import HeatMap
 from fourview.image import Image
 from fourview.loader import Loader
 from fourview.result import Result, Selection
@@ -20,7 +22,8 @@ from fourview_gateway.health import EngineHealth
 from fourview_gateway.logs import safe_text
 from fourview_gateway.metrics import Metrics
 from fourview_gateway.outbound.outbox import Outbox
-from fourview_gateway.outbound.report import write_report
+from fourview_gateway.outbound.report import Report, write_report
+from fourview_gateway.pictures import HEAT_MAPS, contact_sheet
 from fourview_gateway.settings import Settings
 from fourview_gateway.spool import Spool
 from fourview_gateway.state.database import Database
@@ -63,12 +66,14 @@ class Pipeline:
 
     def advance(self, study_id: int) -> None:
         with suppress(_StaleError):
-            snapshot = self._load(study_id)
+            snapshot, cards = self._load(study_id), self.health.engine.cards
             try:
                 self._report(snapshot) if snapshot.study.state == "scored" else self._examine(snapshot)
             except (_StaleError, OperationalError):
                 raise
-            except Exception as error:  # noqa: BLE001  (one study must not stop the others)
+            except Exception as error:
+                if isinstance(error, EngineError) and self._is_engines_fault(cards):
+                    raise
                 self._failed(snapshot, error)
 
     def _examine(self, snapshot: _Snapshot) -> None:
@@ -90,35 +95,45 @@ class Pipeline:
         if old:
             self._wait(snapshot, pending, study.due_at)  # the old scores are no longer current
         with self.metrics.stage("inference"):
-            result = score(prepared, cards, self.health.engine, with_paths=False)
+            result, heat_maps = score(prepared, cards, self.health.engine, with_paths=False)
         if result.status != "not_scored":
             self.health.succeeded()
         if old and revision and revision.identity == study.identity and lifecycle.says_the_same(result, old):
-            return self._keep(snapshot, old.model_copy(update={"skipped": selection.skipped}), exam)
-        return self._revise(snapshot, result, exam)
+            return self._keep(
+                snapshot, old.model_copy(update={"skipped": selection.skipped}), exam, heat_maps
+            )
+        return self._revise(snapshot, result, exam, heat_maps)
 
     def _wait(self, snapshot: _Snapshot, shown: Result, until: float | None) -> None:
         with self._changing(snapshot) as (_, study):
             _show(study, shown)
             study.due_at = until
 
-    def _keep(self, snapshot: _Snapshot, result: Result, exam: Exam | None = None) -> None:
+    def _keep(
+        self, snapshot: _Snapshot, result: Result, exam: Exam | None = None, heat_maps: Sequence[HeatMap] = ()
+    ) -> None:
         """The latest revision stands."""
         with self._changing(snapshot) as (_, study):
             revision = study.revisions[-1]
             if not revision.report_uid:
                 revision.result = result.model_dump_json()
             if exam:
-                revision.basis = lifecycle.basis(exam)
+                revision.basis, revision.heat_maps = lifecycle.basis(exam), HEAT_MAPS.dump_json([*heat_maps])
             _show(study, result)
             study.state = "scored"
 
     def _revise(
-        self, snapshot: _Snapshot, result: Result, exam: Exam | None, error: str | None = None
+        self,
+        snapshot: _Snapshot,
+        result: Result,
+        exam: Exam | None,
+        heat_maps: list[HeatMap],
+        error: str | None = None,
     ) -> None:
         number = snapshot.revision.number + 1 if snapshot.revision else 1
         result = result.model_copy(update={"revision": number})
         revision = Revision(number=number, result=result.model_dump_json(), basis="", complete=True)
+        revision.heat_maps = HEAT_MAPS.dump_json(heat_maps)
         if exam:
             revision.basis, revision.complete = lifecycle.basis(exam), exam.complete
         with self._changing(snapshot) as (session, study):
@@ -141,9 +156,7 @@ class Pipeline:
                     study.due_at = until
                 return
             with self.metrics.stage("report"):
-                result = Result.model_validate_json(revision.result)
-                present = [image for image in snapshot.images if image.reason != REMOVED]
-                report = write_report(result, present, self._predecessor(snapshot))
+                report = self._write_report(snapshot)
         with self._changing(snapshot) as (_, study):
             if report:
                 self.outbox.add(study.revisions[-1], report)
@@ -153,16 +166,13 @@ class Pipeline:
         self.loader.forget({image.path for image in snapshot.images})
 
     def _failed(self, snapshot: _Snapshot, error: Exception) -> None:
-        """The engine's own trouble is not held against a study."""
-        if isinstance(error, EngineError) and (self.health.fault or self.health.probe(afresh=True)):
-            raise error
         reason, failures = safe_text(error), snapshot.study.failures + 1
         log.error("study %d fails (%d of %d): %s", snapshot.study.id, failures, MAX_FAILURES, reason)
         self.loader.forget({image.path for image in snapshot.images})
         if failures >= MAX_FAILURES and snapshot.study.state == "receiving":
             selection, demo = Selection(study_uid=snapshot.study.uid), is_demo(self.health.engine.cards)
             result = lifecycle.unscored(selection, f"scoring keeps failing: {reason}", demo)
-            return self._revise(snapshot, result, None, reason)
+            return self._revise(snapshot, result, None, [], reason)
         with self._changing(snapshot) as (_, study):
             study.failures, study.due_at = (
                 failures,
@@ -185,12 +195,23 @@ class Pipeline:
             return until
         return time.time() + _LOOK_AGAIN_SECONDS if self.spool.is_arriving(study.uid) else None
 
-    def _predecessor(self, snapshot: _Snapshot) -> bytes | None:
+    def _is_engines_fault(self, cards: Cards) -> bool:
+        """An outage, or a change of version since `cards`, is not held against a study."""
+        return bool(self.health.fault or self.health.probe(afresh=True)) or self.health.engine.cards != cards
+
+    def _write_report(self, snapshot: _Snapshot) -> Report:
         with self.database.read() as session:
-            study = session.get(Study, snapshot.study.id)
-            return (
-                next((r.report for r in reversed(study.revisions) if r.report_uid), None) if study else None
+            if (study := session.get(Study, snapshot.study.id)) is None:
+                raise _StaleError
+            predecessor = next((r.report for r in reversed(study.revisions) if r.report_uid), None)
+            result, heat_maps = (
+                Result.model_validate_json(study.revisions[-1].result),
+                study.revisions[-1].heat_maps,
             )
+        sheet = None
+        if self.settings.send_heat_maps and result.status != "not_scored":
+            sheet = contact_sheet(result, HEAT_MAPS.validate_json(heat_maps), self.spool.images, self.loader)
+        return write_report(result, [i for i in snapshot.images if i.reason != REMOVED], predecessor, sheet)
 
     def _load(self, study_id: int) -> _Snapshot:
         with self.database.read() as session:

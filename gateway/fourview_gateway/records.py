@@ -13,7 +13,10 @@ from sqlalchemy.orm import Session
 
 from fourview.card import Frozen
 from fourview.errors import FourviewError
+from fourview.heatmaps import HeatMap
+from fourview.pixels.pyramid import Pixels
 from fourview.result import Result
+from fourview_gateway.pictures import HEAT_MAPS, hung
 from fourview_gateway.pipeline import Pipeline
 from fourview_gateway.queue import StudyQueue
 from fourview_gateway.retention import remove_files
@@ -125,6 +128,27 @@ class Records:
             detail = StudyDetail(**_summary(study), revisions=revisions, images_removed=removed)
         self.note_view("viewed", actor, study_uid)
         return detail
+
+    def heat_maps(self, study_uid: str) -> list[HeatMap]:
+        """Of the current result, for the images that are still here."""
+        with self._database.read() as session:
+            study = find(session, study_uid)
+            if not study.revisions or Result.model_validate_json(study.result).status == "pending":
+                return []
+            present = {instance.file for instance in study.instances if not instance.removed}
+            return [
+                found
+                for found in HEAT_MAPS.validate_json(study.revisions[-1].heat_maps)
+                if found.file in present
+            ]
+
+    def picture(self, study_uid: str, file: str, actor: str) -> tuple[Pixels, Pixels]:
+        """An image and its heat, hung for reading."""
+        for found in self.heat_maps(study_uid):
+            if found.file == file:
+                self.note_view("viewed", actor, study_uid)
+                return hung(found, self._pipeline.spool.images, self._pipeline.loader)
+        raise UnknownStudyError("no such image")
 
     def rescore(self, study_uid: str, actor: str) -> None:
         with self._changing(study_uid, "rescore", actor) as (_, study):

@@ -31,3 +31,5 @@ def remove_files(study: Study, folder: Path) -> None:
     for instance in study.instances:
         (folder / instance.file).unlink(missing_ok=True)
         instance.removed = True
+    for revision in study.revisions:
+        revision.capture = None

@@ -48,6 +48,7 @@ class Settings(Frozen):
 
     destinations: Annotated[tuple[Destination, ...], Listed] = ()
     allow_demo_model: bool = False
+    send_heat_maps: bool = False
     quiet_seconds: Seconds = 5
     incomplete_seconds: Seconds = 300
     longest_retry_seconds: float = Field(60, gt=0)

@@ -1,7 +1,4 @@
-"""Run Triton until our standard input closes, which it does however the parent ends.
-
-Usage: python -m fourview_server.guard SCRATCH COMMAND...
-"""
+"""Run a command until our standard input closes, which it does however the parent ends. Then clean up."""
 
 import os
 import shutil
@@ -9,7 +6,15 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+
+def start(scratch: Path, command: Sequence[str | Path] = (), **options: Any) -> subprocess.Popen[bytes]:
+    """Without a command, the guard only removes `scratch` in the end."""
+    arguments = [sys.executable, "-P", "-m", __name__, scratch, *command]
+    return subprocess.Popen(arguments, stdin=subprocess.PIPE, start_new_session=True, **options)
 
 
 def clean_up(scratch: Path) -> None:
@@ -19,18 +24,17 @@ def clean_up(scratch: Path) -> None:
     shutil.rmtree(scratch, ignore_errors=True)
 
 
-def main(scratch: Path, command: list[str]) -> None:
-    triton = subprocess.Popen(command, stdin=subprocess.DEVNULL)
-
-    def kill_when_orphaned() -> None:
+def _guard(scratch: Path, command: list[str]) -> None:
+    if command:
+        child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+        # Triton keeps no state, and an open HTTP connection would stall a gentler stop.
+        threading.Thread(target=lambda: (os.read(0, 1), child.kill()), daemon=True).start()
+        child.wait()
+    else:
         os.read(0, 1)
-        triton.kill()  # it keeps no state, and an open HTTP connection would stall a gentle stop
-
-    threading.Thread(target=kill_when_orphaned, daemon=True).start()
-    triton.wait()
     clean_up(scratch)
     os.killpg(0, signal.SIGKILL)  # the backend's stubs, and this process
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2:])
+    _guard(Path(sys.argv[1]), sys.argv[2:])

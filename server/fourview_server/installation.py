@@ -1,10 +1,11 @@
-"""The `tritonserver` binary inside the nvidia-pytriton wheel, and what it needs to run."""
+"""Find a `tritonserver`: NVIDIA's own, as in its container, or the one inside the nvidia-pytriton wheel."""
 
 import importlib.util
 import os
 import shutil
 import sys
 import sysconfig
+from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
@@ -13,8 +14,41 @@ import numpy as np
 from fourview.errors import FourviewError
 
 
-def find_triton() -> Path:
-    """The folder that holds `bin/tritonserver`."""
+@dataclass(frozen=True)
+class Installation:
+    root: Path  # holds bin/tritonserver and backends/
+    from_wheel: bool
+
+    def backend_directory(self, scratch: Path) -> Path:
+        """The wheel has the Python backend alone, so our module stands in for ONNX Runtime's."""
+        if not self.from_wheel:
+            return self.root / "backends"
+        folder, python = scratch / "backends", f"{sys.version_info.major}.{sys.version_info.minor}"
+        shutil.copytree(self.root / "backends/python", folder / "python")  # Triton does not follow links
+        shutil.copy(
+            self.root / "python_backend_stubs" / python / "triton_python_backend_stub", folder / "python"
+        )
+        install_backend("onnx_cpu", folder / "onnxruntime")
+        return folder
+
+    def environment(self) -> dict[str, str]:
+        """Makes Triton's stub load this Python and its packages, not the system's."""
+        ahead = {"PATH": [str(Path(sys.executable).parent)]}
+        if self.from_wheel:
+            libraries = self.root.parents[1] / "nvidia_pytriton.libs"
+            ahead["LD_LIBRARY_PATH"] = [sysconfig.get_config_var("LIBDIR"), str(libraries)]
+        joined = {
+            name: os.pathsep.join(filter(None, [*first, os.environ.get(name)]))
+            for name, first in ahead.items()
+        }
+        return dict(os.environ) | joined
+
+
+def find_triton() -> Installation:
+    if binary := shutil.which("tritonserver"):
+        root = Path(binary).resolve().parents[1]
+        if (root / "backends/onnxruntime").is_dir():
+            return Installation(root, from_wheel=False)
     spec = importlib.util.find_spec("pytriton")
     if spec is None or spec.origin is None:
         raise FourviewError(
@@ -23,26 +57,9 @@ def find_triton() -> Path:
         )
     if int(np.__version__.partition(".")[0]) >= 2:
         raise FourviewError("this Triton returns empty tensors with numpy 2: install 'numpy<2'")
-    return Path(spec.origin).parent / "tritonserver"
+    return Installation(Path(spec.origin).parent / "tritonserver", from_wheel=True)
 
 
-def lay_out_backends(folder: Path) -> None:
-    """Copies, since Triton does not follow links. Our module stands in for the ONNX Runtime backend."""
-    triton = find_triton()
-    python = f"{sys.version_info.major}.{sys.version_info.minor}"
-    shutil.copytree(triton / "backends" / "python", folder / "python")
-    shutil.copy(triton / "python_backend_stubs" / python / "triton_python_backend_stub", folder / "python")
-    (folder / "onnxruntime").mkdir()
-    (folder / "onnxruntime" / "model.py").write_bytes(
-        (files(__package__) / "backends/onnx_cpu.py").read_bytes()
-    )
-
-
-def environment() -> dict[str, str]:
-    """Makes Triton's stub load this Python and its packages, not the system's."""
-    libraries = [sysconfig.get_config_var("LIBDIR"), str(find_triton().parents[1] / "nvidia_pytriton.libs")]
-    ahead = {"PATH": [str(Path(sys.executable).parent)], "LD_LIBRARY_PATH": libraries}
-    return dict(os.environ) | {
-        name: os.pathsep.join(filter(None, [*folders, os.environ.get(name)]))
-        for name, folders in ahead.items()
-    }
+def install_backend(name: str, folder: Path) -> None:
+    folder.mkdir(parents=True)
+    (folder / "model.py").write_bytes((files(__package__) / "backends" / f"{name}.py").read_bytes())

@@ -43,7 +43,7 @@ def test_every_lesion_lies_inside_its_box():
     assert len(masks) > 20
     for path, mask in masks:
         rows, columns = np.nonzero(cv2.imread(str(mask), cv2.IMREAD_GRAYSCALE) > 127)
-        x, y, width, height = view_of(path).box
+        x, y, width, height = view_of(path).placement.box
         assert x <= columns.min() and columns.max() < x + width, mask
         assert y <= rows.min() and rows.max() < y + height, mask
 
@@ -51,18 +51,19 @@ def test_every_lesion_lies_inside_its_box():
 def test_all_breasts_face_one_way():
     assert len(films()) == 64
     for name, view, path in films():
-        assert view_of(path).mirrored == ((view[0] == "R") != name.startswith("Normal")), path
+        assert view_of(path).placement.mirrored == ((view[0] == "R") != name.startswith("Normal")), path
 
 
 def test_mias_faces_one_way():
     for path in sorted(samples().glob("mini-mias/*.jpg"))[::3]:
-        assert view_of(path).mirrored == (int(path.stem[3:]) % 2 == 1), path
+        assert view_of(path).placement.mirrored == (int(path.stem[3:]) % 2 == 1), path
 
 
 def test_no_box_spans_the_film_where_otsu_often_does():
     def spanning(settings):
         return sum(
-            view_of(path, settings).box[2] > 0.98 * cv2.imread(str(path), 0).shape[1] for *_, path in films()
+            view_of(path, settings).placement.box[2] > 0.98 * cv2.imread(str(path), 0).shape[1]
+            for *_, path in films()
         )
 
     assert spanning(SMALL) == 0
@@ -71,7 +72,7 @@ def test_no_box_spans_the_film_where_otsu_often_does():
 
 def test_a_fatty_breast_beside_a_bright_muscle_is_whole():
     # Its nipple is some 370 pixels from the chest wall.
-    assert view_of(real_exams()["Benign-0237"]["LMLO"]).box[2] > 450
+    assert view_of(real_exams()["Benign-0237"]["LMLO"]).placement.box[2] > 450
 
 
 def test_borders_labels_and_a_grey_background_change_nothing():
@@ -80,12 +81,12 @@ def test_borders_labels_and_a_grey_background_change_nothing():
     film[:15] = film[-20:] = film[:, -12:] = 4095
     cv2.putText(film, "LCC", (380, 110), cv2.FONT_HERSHEY_SIMPLEX, 2, 4095, 6)
     film[900:980, 700:800] = 0
-    assert np.abs(np.subtract(from_array(film).box, from_array(clean).box)).max() < 20
+    assert np.abs(np.subtract(from_array(film).placement.box, from_array(clean).placement.box)).max() < 20
 
 
 def test_a_label_inside_the_box_is_blanked():
     clean = phantom()
-    x, y, width, _ = from_array(clean).box
+    x, y, width, _ = from_array(clean).placement.box
     labelled = clean.copy()
     labelled[y + 10 : y + 70, x + width - 90 : x + width - 10] = 4095
     assert from_array(labelled).pixels[:25, -40:].max() == 0
@@ -93,7 +94,9 @@ def test_a_label_inside_the_box_is_blanked():
 
 def test_a_grey_film_in_a_black_frame_is_not_taken_for_the_breast():
     framed = np.pad(phantom() * 0.8 + 600, 150)
-    assert from_array(framed).box[2] == pytest.approx(from_array(phantom()).box[2], abs=40)
+    assert from_array(framed).placement.box[2] == pytest.approx(
+        from_array(phantom()).placement.box[2], abs=40
+    )
 
 
 def test_a_small_breast_is_not_reduced_below_the_input_size():

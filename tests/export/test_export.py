@@ -47,7 +47,7 @@ def version(repository, tmp_path):
 )
 def test_the_gate_tells_right_input_from_wrong(gate, engine, change, passes):
     assert gate.can_fail()
-    assert gate.judge(lambda views: engine.infer(engine.cards["fvnet"], change(views))).passed == passes
+    assert gate.judge(lambda views: engine.infer(engine.cards["fvnet"], change(views)).logit).passed == passes
 
 
 def test_the_gate_counts_changed_flags_and_knows_when_it_proves_nothing():
@@ -71,7 +71,7 @@ def test_an_export_that_fails_the_gate_is_not_published(run, repository, tmp_pat
 
 def test_a_model_that_fails_its_canary_is_not_loaded(version):
     card = Card.load(version)
-    card.model_copy(update={"canary_logits": (card.canary_logits[0] + 1,)}).save(version)
+    card.model_copy(update={"canary_logits": ((card.canary_logits[0][0] + 1,),)}).save(version)
     with pytest.raises(EngineError, match="fails its canary"):
         runtimes.load_fastest(version)
 
@@ -106,7 +106,7 @@ def test_onnx_runtime_stands_in_where_openvino_is_absent(version, monkeypatch):
 def test_serving_loads_neither_torch_nor_telemetry(repository):
     code = f"""if True:
         import pathlib, sys, fourview_cli.main, fourview_cli.running, fourview.engines
-        fourview.engines.open_engine("in-process", pathlib.Path({str(repository)!r}))
+        fourview.engines.open_engine("in-process", pathlib.Path({str(repository)!r})).check()
         print(*sorted({{"openvino", "openvino_telemetry", "torch"}} & sys.modules.keys()))
     """
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "openvino\n"

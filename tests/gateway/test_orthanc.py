@@ -1,6 +1,5 @@
 """With a real Orthanc, set up as docs/pacs.md says."""
 
-import re
 from contextlib import closing
 from pathlib import Path
 
@@ -30,7 +29,7 @@ def modalities(pacs, study):
 def test_orthanc_routes_studies_and_files_each_report_in_its_study(start, tmp_path):
     port = free_port()
     gateway = start(destinations=[f"ORTHANC@127.0.0.1:{port}"], incomplete_seconds=300)
-    route = re.search(r"```lua\n(.*?)```", (Path(__file__).parents[2] / "docs/pacs.md").read_text(), re.S)[1]
+    route = (Path(__file__).parents[2] / "deploy/compose/route.lua").read_text()
     with orthanc(tmp_path, port, gateway.settings.dicom_port, route) as pacs:
         studies = [upload(pacs, exam(lesions).values(), tmp_path) for lesions in ("L", "")]
         wait_for(lambda: all(modalities(pacs, study) == ["MG", "SR"] for study in studies))

@@ -1,10 +1,10 @@
 import socket
 
-from pydicom import uid
+from pydicom import dcmread, uid
 
 from tests.support import service
-from tests.support.archives import Archive, webhook
-from tests.support.commands import wait_for
+from tests.support.archives import Archive, storescp, webhook
+from tests.support.commands import dicom_errors, wait_for
 from tests.support.phantoms import exam, retake
 
 
@@ -67,3 +67,20 @@ def test_a_mistyped_destination_loses_no_report(tmp_path, engine, archive):
         study = gateway.wait(gateway.send(*exam().values()))
     with service.gateway(tmp_path, engine, destinations=[archive.address]):
         assert archive.wait().SOPInstanceUID == study["revisions"][0]["report_uid"]
+
+
+def test_heat_maps_go_as_a_valid_secondary_capture_and_cause_no_loop(start, tmp_path):
+    with storescp(tmp_path / "pacs") as port:
+        gateway = start(destinations=[f"PACS@127.0.0.1:{port}"], send_heat_maps=True)
+        study_uid = gateway.send(*exam("R").values())
+        wait_for(lambda: deliveries(gateway, study_uid)[0]["delivered_at"])
+    (path,) = (tmp_path / "pacs").glob("SC*")
+    capture = dcmread(path)
+    assert dicom_errors(path) == [] and (capture.StudyInstanceUID, capture.PatientID) == (
+        study_uid,
+        "SECRET-ID",
+    )
+    redness = capture.pixel_array[..., 0].astype(int) - capture.pixel_array[..., 2]
+    assert redness[:, : capture.Columns // 2].max() > 100 > redness[:, capture.Columns // 2 :].max()
+    gateway.send(capture)
+    assert len(gateway.files()) == 4

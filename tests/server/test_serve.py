@@ -76,7 +76,7 @@ def is_gone(process):
 def test_nothing_outlives_serve(repository, tmp_path, number):
     service = Service(tmp_path, repository).start()
     processes = service.descendants()
-    assert len(service.descendants("triton")) == 3
+    assert len(service.descendants("triton")) == 4
     assert service.stop(number) == (0 if number == signal.SIGTERM else -number)
     wait_for(lambda: all(map(is_gone, processes)))
 

@@ -12,9 +12,8 @@ from pathlib import Path
 import pytest
 
 FOURVIEW = str(Path(sys.executable).with_name("fourview"))
-_SYSTEM_PATH = (
-    "/usr/local/bin:/usr/bin:/usr/sbin:/opt/homebrew/bin"  # pynetdicom shadows DCMTK's names in .venv
-)
+# The environment's own folder comes last: pynetdicom puts programs with DCMTK's names there.
+_SYSTEM_PATH = f"{sys.prefix}/peers/bin:/usr/local/bin:/usr/bin:/usr/sbin:/opt/homebrew/bin"
 
 
 def fourview(*arguments, fails=False, **options):
@@ -29,14 +28,14 @@ def json_lines(*arguments):
 
 
 def peer(name):
-    if not (path := shutil.which(name, path=_SYSTEM_PATH) or shutil.which(name)):
+    if not (path := shutil.which(name, path=_SYSTEM_PATH) or shutil.which(name, path=Path(FOURVIEW).parent)):
         pytest.skip(f"{name} is not installed; .ci/run lists the test peers")
     return path
 
 
-def run(name, *arguments, check=True):
+def run(name, *arguments, check=True, **options):
     done = subprocess.run(
-        [peer(name), *map(str, arguments)], capture_output=True, text=True, errors="replace"
+        [peer(name), *map(str, arguments)], capture_output=True, text=True, errors="replace", **options
     )
     assert not (check and done.returncode), done.stdout + done.stderr
     return done

@@ -16,5 +16,5 @@ class Faulty(Engine):
 
     def _run(self, card, views):
         self.check()
-        logits = self.engine.infer(card, views)
-        return np.where(logits > 0, np.nan, logits) if self.poisoned else logits
+        answer = self.engine.infer(card, views)
+        return answer._replace(logit=np.where(self.poisoned & (answer.logit > 0), np.nan, answer.logit))

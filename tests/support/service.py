@@ -114,3 +114,20 @@ class Service(Client):
     def __exit__(self, *_):
         self.stop()
         self.http.close()
+
+
+@contextmanager
+def triton(repository, command=(FOURVIEW, "triton")):
+    """`fourview triton`. Yields the process, with its ports as attributes."""
+    ports = {name: free_port() for name in ("http", "grpc", "metrics")}
+    options = [f"--{name}-port={port}" for name, port in ports.items()]
+    process = subprocess.Popen(
+        [*command, f"--repository={repository}", "--host=127.0.0.1", *options], stdout=subprocess.PIPE
+    )
+    try:
+        assert b"ready" in process.stdout.readline()
+        vars(process).update(ports)
+        yield process
+    finally:
+        process.terminate()
+        process.communicate()

@@ -86,6 +86,7 @@ def test_patches_tile_the_map(shape, size):
 @pytest.mark.parametrize(("model", "count"), [("fvnet", 4), ("dualview", 2)])
 def test_the_heat_map_is_autograds_grad_cam(model, count):
     built, batch = network(model, "backbone=resnet18"), views(count)
+    built.calibrate(1 if built(batch)[1].any() else -1, 0)  # random weights may leave nothing after the ReLU
     maps = built.forward_maps(batch).detach().requires_grad_()
     built.forward_head(built.pool(maps)).sum().backward()
     expected = (maps * maps.grad.mean((2, 3), keepdim=True)).sum(-1).relu().reshape(2, count, 2, 2)

@@ -1,28 +1,23 @@
 """Preprocessed views on disk, keyed by the file, the settings and the code that made them."""
 
 import hashlib
-import os
 import tempfile
-from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 
 from fourview.card import Preprocessing
+from fourview.folders import cache_folder
 from fourview.loader import Loader
-from fourview.pixels.preprocess import View
+from fourview.pixels.preprocess import Placement, View
 from fourview.pixels.pyramid import Pixels
-
-
-def default_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fourview"
 
 
 class CachingLoader(Loader):
     def __init__(self, folder: Path | None = None) -> None:
         super().__init__()
-        self._folder = folder or default_folder()
+        self._folder = folder or cache_folder() / "views"
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         modules = sorted((file for file in files("fourview.pixels").iterdir() if file.is_file()), key=str)
         self._code = hashlib.sha256(b"".join(module.read_bytes() for module in modules)).hexdigest()
@@ -42,11 +37,12 @@ class CachingLoader(Loader):
         file = self.file(path, settings)
         if file.exists():
             with np.load(file) as saved:
-                fields = {name: saved[name].tolist() for name in saved if name != "pixels"}
-                return View(saved["pixels"], **fields | {"box": tuple(fields["box"])})
+                return View(
+                    saved["pixels"], Placement.model_validate_json(str(saved["placement"])), str(saved["voi"])
+                )
         view = super()._load(path, settings)
         with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as partial:
-            np.savez(partial, **asdict(view))
+            np.savez(partial, pixels=view.pixels, placement=view.placement.model_dump_json(), voi=view.voi)
         Path(partial.name).replace(file)
         return view
 

@@ -1,8 +1,9 @@
-"""Run an exported model on the CPU: OpenVINO where it is installed, else ONNX Runtime."""
+"""Run an exported model: on onnxruntime-gpu, else on OpenVINO, else on ONNX Runtime's CPU provider."""
 
 import importlib.util
 import logging
 import os
+import shutil
 import sys
 import threading
 from pathlib import Path
@@ -12,9 +13,9 @@ import numpy as np
 
 from fourview.card import Card, Precision
 from fourview.errors import EngineError
-from fourview.parity import canary, check_canary
+from fourview.parity import canaries, check_canaries
 from fourview.pixels.pyramid import Pixels
-from fourview.repository import INPUT, ONNX_FILE, OUTPUTS
+from fourview.repository import FP16_FILE, INPUT, ONNX_FILE, OUTPUTS
 
 log = logging.getLogger(__name__)
 
@@ -26,13 +27,15 @@ class Runtime(Protocol):
 
 
 class OnnxRuntime:
-    name = "ONNX Runtime f32"
-
-    def __init__(self, model: Path) -> None:
+    def __init__(self, model: Path, on_gpu: bool = False, optimized: bool = True) -> None:
         onnxruntime = import_onnxruntime()
         options = onnxruntime.SessionOptions()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        if not optimized:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        providers = [("CUDAExecutionProvider", {"use_tf32": 0})] * on_gpu + ["CPUExecutionProvider"]
+        self._session = onnxruntime.InferenceSession(model, options, providers=providers)
+        self.name = f"ONNX Runtime {'f16' if model.name == FP16_FILE else 'f32'}{' on the GPU' * on_gpu}"
 
     def run(self, views: Pixels) -> dict[str, Pixels]:
         return dict(zip(OUTPUTS, self._session.run(OUTPUTS, {INPUT: views}), strict=True))
@@ -66,26 +69,41 @@ def load_fastest(version: Path) -> Runtime:
     for precision in available_precisions():
         if precision != "f32" and precision in card.precisions:
             try:
-                return _confirmed(load_runtime(version / ONNX_FILE, precision), card)
+                return _confirmed(load_runtime(version, precision), card)
             except EngineError as error:
                 log.warning("not using %s: %s", precision, error)
-    return _confirmed(load_runtime(version / ONNX_FILE, "f32"), card)
+    return _confirmed(load_runtime(version, "f32"), card)
 
 
-def load_runtime(model: Path, precision: Precision) -> Runtime:
+def load_runtime(version: Path, precision: Precision) -> Runtime:
+    model = version / (FP16_FILE if precision == "f16" else ONNX_FILE)
     try:
-        return OpenVino(model, precision) if _has_openvino() else OnnxRuntime(model)
+        return (
+            OpenVino(model, precision)
+            if _has_openvino() and not has_cuda()
+            else OnnxRuntime(model, has_cuda())
+        )
     except Exception as error:  # neither library has a base class for its errors
         raise EngineError(f"cannot load {model}: {' '.join(str(error).split())}") from error
 
 
 def available_precisions() -> list[Precision]:
-    """What this processor runs natively, fastest first."""
+    """What this machine runs natively, fastest first."""
+    if has_cuda():
+        return ["f16", "f32"]
     if _has_openvino() and "BF16" in import_openvino().Core().get_property(
         "CPU", "OPTIMIZATION_CAPABILITIES"
     ):
         return ["bf16", "f32"]
     return ["f32"]
+
+
+def has_cuda() -> bool:
+    """Whether there is an NVIDIA driver, and onnxruntime-gpu to use it."""
+    return (
+        bool(shutil.which("nvidia-smi"))
+        and "CUDAExecutionProvider" in import_onnxruntime().get_available_providers()
+    )
 
 
 def import_openvino() -> Any:
@@ -109,5 +127,5 @@ def _has_openvino() -> bool:
 
 
 def _confirmed(runtime: Runtime, card: Card) -> Runtime:
-    check_canary(card, runtime.run(canary(card))["logit"])
+    check_canaries(card, runtime.run(canaries(card))["logit"])
     return runtime

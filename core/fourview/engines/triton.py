@@ -1,67 +1,91 @@
-"""Run the models of a Triton server, over gRPC."""
+"""Run the models of one or more Triton servers, over gRPC."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import itertools
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import tritonclient.grpc as triton
 from pydantic import ValidationError
 
-from fourview.card import MODELS, Card, ModelName
-from fourview.engines import Engine
+from fourview.card import MODELS, Card
+from fourview.engines import Cards, Engine, Inference
 from fourview.errors import EngineError
 from fourview.pixels.pyramid import Pixels
 from fourview.repository import INPUT
 
+T = TypeVar("T")
+
 DEADLINE_SECONDS = 60.0
+_AVOID_SECONDS = 10.0  # a server that failed is tried last for this long
 _CHANNEL = [
     ("grpc.max_send_message_length", -1),
     ("grpc.max_receive_message_length", -1),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.lb_policy_name", "round_robin"),  # over every address that a name resolves to
     ("grpc.enable_http_proxy", 0),  # pixels go to the address given, and nowhere else
 ]
 
 
 class TritonEngine(Engine):
-    def __init__(self, address: str, deadline: float = DEADLINE_SECONDS) -> None:
-        self._address = address
+    """Requests go to the servers in turn, and on to the next when one fails."""
+
+    def __init__(self, addresses: Sequence[str], deadline: float = DEADLINE_SECONDS) -> None:
+        self._clients = {
+            address: triton.InferenceServerClient(address, channel_args=_CHANNEL) for address in addresses
+        }
+        self._avoid_until = dict.fromkeys(addresses, 0.0)
+        self._turns = itertools.count()
         self._deadline = deadline
-        self._client = triton.InferenceServerClient(address, channel_args=_CHANNEL)
         self.cards = {}
 
-    def check(self) -> None:
-        with self._errors():
-            index = self._client.get_model_repository_index(client_timeout=self._deadline)
-            offered = {model.name for model in index.models}
-            cards = {name: self._card(name) for name in MODELS if name in offered}
-        if not cards:
-            raise EngineError(f"Triton at {self._address} serves neither {' nor '.join(MODELS)}")
-        self.cards = cards
-        super().check()
-
-    def _card(self, name: ModelName) -> Card:
-        config = self._client.get_model_config(name, client_timeout=self._deadline).config
-        try:
-            return Card.model_validate_json(config.parameters["card"].string_value)
-        except ValidationError:
-            raise EngineError(f"Triton's {name} has no card; make it with `fourview export`") from None
-
-    def _run(self, card: Card, views: Pixels) -> Pixels:
-        tensor = triton.InferInput(INPUT, views.shape, "UINT8").set_data_from_numpy(views)
-        outputs = [triton.InferRequestedOutput("logit")]
-        with self._errors():
-            answer = self._client.infer(
-                card.model, [tensor], card.version, outputs, client_timeout=self._deadline
-            )
-            logits: Pixels = answer.as_numpy("logit")
-        return logits
-
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (triton.InferenceServerException, ValueError) as error:
-            raise EngineError(f"Triton at {self._address}: {error}") from None
+    def refresh(self) -> None:
+        if self._offered() != self.cards:
+            self.check()
 
     def close(self) -> None:
-        self._client.close()
+        for client in self._clients.values():
+            client.close()
+
+    def _offered(self) -> Cards:
+        return self._call(self._read_cards, turn=0)  # always the same server, lest a rollout make us waver
+
+    def _read_cards(self, client: Any) -> Cards:
+        offered = {
+            model.name for model in client.get_model_repository_index(client_timeout=self._deadline).models
+        }
+        cards = {}
+        for name in (name for name in MODELS if name in offered):
+            config = client.get_model_config(name, client_timeout=self._deadline).config
+            try:
+                cards[name] = Card.model_validate_json(config.parameters["card"].string_value)
+            except ValidationError:
+                raise EngineError(f"Triton's {name} has no card; make it with `fourview export`") from None
+        if not cards:
+            raise EngineError(f"Triton serves neither {' nor '.join(MODELS)}")
+        return cards
+
+    def _run(self, card: Card, views: Pixels) -> Inference:
+        inputs = [triton.InferInput(INPUT, views.shape, "UINT8").set_data_from_numpy(views)]
+        outputs = [triton.InferRequestedOutput(name) for name in Inference._fields]
+        answer = self._call(
+            lambda client: client.infer(
+                card.model, inputs, card.version, outputs, client_timeout=self._deadline
+            ),
+            next(self._turns),
+        )
+        return Inference(*map(answer.as_numpy, Inference._fields))
+
+    def _call(self, request: Callable[[Any], T], turn: int) -> T:
+        addresses, now, fault = list(self._clients), time.monotonic(), ""
+        start = turn % len(addresses)
+        for address in sorted(
+            addresses[start:] + addresses[:start], key=lambda a: self._avoid_until[a] > now
+        ):
+            try:
+                return request(self._clients[address])
+            except (triton.InferenceServerException, ValueError) as error:  # ValueError: we have closed it
+                self._avoid_until[address] = time.monotonic() + _AVOID_SECONDS
+                fault = f"Triton at {address}: {error}"
+        raise EngineError(fault)

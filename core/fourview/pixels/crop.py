@@ -128,7 +128,9 @@ def _faces_left(core: Pixels) -> bool:
     """The chest wall's side has the fullest corner of the box: the skin curves away from the other two."""
     core = core[core.sum(axis=1) > 1][:, core.sum(axis=0) > 1]
     rows, columns = (max(size // share, 1) for size, share in zip(core.shape, (2, 4), strict=True))
-    left, right = (max(edge[:rows].sum(), edge[-rows:].sum()) for edge in (core[:, :columns], core[:, -columns:]))
+    left, right = (
+        max(edge[:rows].sum(), edge[-rows:].sum()) for edge in (core[:, :columns], core[:, -columns:])
+    )
     return bool(right > left)
 
 

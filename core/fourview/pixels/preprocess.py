@@ -7,7 +7,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from fourview.card import Preprocessing
+from fourview.card import Frozen, Preprocessing
 from fourview.errors import UnusableImageError, unreadable
 from fourview.pixels import crop, pyramid
 from fourview.pixels.pyramid import Pixels
@@ -20,16 +20,33 @@ _USUAL_BREAST_SHARE = 0.4
 _ANTI_ALIAS = 0.4  # the blur before sampling, in the view's pixels
 
 
-@dataclass(frozen=True)
-class View:
-    """What the model sees, and where it came from."""
+class Placement(Frozen):
+    """Where a view lies in the stored image, and how it was turned: transposed first, then flipped."""
 
-    pixels: Pixels  # uint8, chest wall on the left
-    box: tuple[int, int, int, int]  # x, y, width, height in the stored image
-    voi: str
+    shape: tuple[int, int]
+    box: tuple[int, int, int, int]  # x, y, width, height
     transposed: bool
     upside_down: bool
     mirrored: bool
+
+
+@dataclass(frozen=True)
+class View:
+    """What the model sees."""
+
+    pixels: Pixels  # uint8, chest wall on the left
+    placement: Placement
+    voi: str
+
+
+def load_picture(path: Path, size: int) -> Pixels:
+    """The whole stored image in 8 bits, for people to look at. `size` is its longer side."""
+    with unreadable("cannot decode the pixels"):
+        source = open_source(path)
+        image = source.brightness(max(math.floor(math.log2(max(source.shape) / size)), 0))
+    rows, columns = (round(side * size / max(source.shape)) for side in source.shape)
+    image = cv2.resize(image, (columns, rows), interpolation=cv2.INTER_AREA)
+    return cv2.convertScaleAbs(image - image.min(), alpha=255 / max(float(np.ptp(image)), 1e-9))
 
 
 def load_view(path: Path, settings: Preprocessing) -> View:
@@ -59,7 +76,12 @@ def preprocess(source: Source, settings: Preprocessing) -> View:
 
     (x, y), (right, bottom) = box.round().astype(int).reshape(2, 2).tolist()
     stored = (y, x, bottom - y, right - x) if source.transposed else (x, y, right - x, bottom - y)
-    return View(pixels.copy(), stored, source.voi, source.transposed, source.upside_down, breast.faces_left)
+    turns = {
+        "transposed": source.transposed,
+        "upside_down": source.upside_down,
+        "mirrored": breast.faces_left,
+    }
+    return View(pixels.copy(), Placement(shape=source.shape, box=stored, **turns), source.voi)
 
 
 def _level(breast_pixels: float, wanted: int, source: Source) -> int:

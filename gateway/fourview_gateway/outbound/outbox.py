@@ -35,7 +35,7 @@ class Outbox:
 
     def add(self, revision: Revision, report: Report) -> None:
         """Within the caller's transaction, so that a revision gets its one report or none."""
-        revision.report_uid, revision.report = report.uid, report.file
+        revision.report_uid, revision.report, revision.capture = report.uid, report.file, report.capture
         self._address(revision)
 
     def wake(self, at_once: bool = False) -> None:
@@ -91,17 +91,25 @@ class Outbox:
             its.delivered_at.is_(None),
         )
         query = (
-            select(Delivery.id, Delivery.due_at, Revision.report_uid, Revision.report, Revision.result)
+            select(
+                Delivery.id,
+                Delivery.due_at,
+                Revision.report_uid,
+                Revision.report,
+                Revision.capture,
+                Revision.result,
+            )
             .join(Revision)
             .where(Delivery.destination == destination, Delivery.due_at.is_not(None), ~blocked)
             .order_by(Delivery.due_at)
         )
         with self._database.read() as session:
-            row = session.execute(query.limit(1)).first()
+            if (row := session.execute(query.limit(1)).first()) is None:
+                return 0, float("inf"), None
         return (
-            (row.id, row.due_at, Parcel(row.report_uid, row.report, row.result))
-            if row
-            else (0, float("inf"), None)
+            row.id,
+            row.due_at,
+            Parcel(row.report_uid, [*filter(None, (row.report, row.capture))], row.result),
         )
 
     def _delivered(self, destination: str, delivery_id: int) -> None:

@@ -3,8 +3,9 @@
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from highdicom import sr
+from highdicom import sc, sr
 from pydicom import DataElement, Dataset, config, dcmread, uid
 from pydicom.datadict import dictionary_VR
 from pydicom.sr.codedict import codes
@@ -14,6 +15,7 @@ from fourview import __version__
 from fourview.dicom.describe import SERIES_UID
 from fourview.dicom.file import read_file, text
 from fourview.image import SIDE_NAMES, SIDES, VIEWS_OF, Image, Side
+from fourview.pixels.pyramid import Pixels
 from fourview.result import Result
 
 PRODUCT = "fourview"
@@ -36,10 +38,13 @@ _COPIED = (*_REQUIRED, "IssuerOfPatientID", "StudyDescription")
 class Report:
     uid: str
     file: bytes
+    capture: bytes | None  # a Secondary Capture, for viewers that show no SR
 
 
-def write_report(result: Result, images: Sequence[Image], predecessor: bytes | None = None) -> Report:
-    """`images` are the study's files that are still on disk."""
+def write_report(
+    result: Result, images: Sequence[Image], predecessor: bytes | None = None, sheet: Pixels | None = None
+) -> Report:
+    """`images` are the study's files that are still on disk; `sheet` is an RGB picture to go along."""
     latest = {image.sop_uid: image for image in sorted(images, key=lambda image: image.arrival)}
     used = [latest[i.sop_uid] for stack in result.views.values() for i in stack if i.sop_uid in latest]
     sources = list(dict.fromkeys(used)) or list(latest.values())[-1:]
@@ -63,23 +68,13 @@ def write_report(result: Result, images: Sequence[Image], predecessor: bytes | N
     document = sr.ComprehensiveSR(
         evidence=list(evidence.values()),
         content=content[0],
-        series_instance_uid=uid.generate_uid(prefix=None),
-        series_number=9000 + result.revision,
-        sop_instance_uid=uid.generate_uid(prefix=None),
-        instance_number=result.revision,
-        manufacturer=PRODUCT,
-        manufacturer_model_name=PRODUCT,
-        software_versions=__version__,
-        series_description="fourview scores (DEMO MODEL)"
-        if result.demo
-        else "fourview scores (research use)",
         is_complete=True,
         previous_versions=[dcmread(io.BytesIO(predecessor))] if predecessor else None,
+        **_new_series(result, 9000, "scores"),
     )
-    _copy_identity(max(sources, key=lambda image: image.arrival), document)
-    file = io.BytesIO()
-    document.save_as(file, enforce_file_format=True)
-    return Report(document.SOPInstanceUID, file.getvalue())
+    newest = max(sources, key=lambda image: image.arrival)
+    capture = None if sheet is None else _encode(_capture(result, sheet), newest)
+    return Report(document.SOPInstanceUID, _encode(document, newest), capture)
 
 
 def is_own_report(header: Dataset) -> bool:
@@ -128,6 +123,34 @@ def _breast(
     if breast.reason:
         group[0].ContentSequence.append(_text(NO_SCORE, breast.reason))
     return group
+
+
+def _new_series(result: Result, numbers_from: int, what: str) -> dict[str, Any]:
+    return {
+        "series_instance_uid": uid.generate_uid(prefix=None),
+        "series_number": numbers_from + result.revision,
+        "series_description": f"{PRODUCT} {what} ({'DEMO MODEL' if result.demo else 'research use'})",
+        "sop_instance_uid": uid.generate_uid(prefix=None),
+        "instance_number": result.revision,
+        "manufacturer": PRODUCT,
+        "manufacturer_model_name": PRODUCT,
+        "software_versions": __version__,
+    }
+
+
+def _capture(result: Result, sheet: Pixels) -> Dataset:
+    series = _new_series(result, 9500, "heat maps")
+    capture = sc.SCImage(
+        sheet, "RGB", 8, "PATIENT", result.study_uid, patient_orientation=("L", "F"), **series
+    )
+    capture.PatientOrientation = capture.Laterality = None  # it shows both breasts, from two directions
+    return capture
+
+
+def _encode(document: Dataset, source: Image) -> bytes:
+    _copy_identity(source, document)
+    document.save_as(file := io.BytesIO(), enforce_file_format=True)
+    return file.getvalue()
 
 
 def _text(name: Code, value: str) -> sr.TextContentItem:

@@ -2,13 +2,15 @@
 
 import io
 import secrets
-from collections.abc import Iterator
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import httpx
 from pydicom import dcmread, uid
 from pynetdicom import build_context
+from pynetdicom.association import Association
 from pynetdicom.status import code_to_category
 
 from fourview.errors import FourviewError
@@ -24,7 +26,7 @@ _FAILED_INSTANCES = "00081198"
 @dataclass(frozen=True)
 class Parcel:
     report_uid: str
-    report: bytes
+    files: Sequence[bytes]  # the report first
     result: str  # JSON
 
 
@@ -43,19 +45,26 @@ def make_sender(destination: Destination, settings: Settings) -> Sender:
 class DicomSender:
     def __init__(self, destination: Destination, settings: Settings) -> None:
         self._node, self._settings = destination.node, settings
-        self._contexts = [build_context(uid.ComprehensiveSRStorage, list(_SYNTAXES))]
 
     def send(self, parcel: Parcel) -> None:
-        with associate(self._node, self._settings, self._contexts) as association:
-            answer = association.send_c_store(dcmread(io.BytesIO(parcel.report)))
-        if "Status" not in answer:
-            raise FourviewError(f"{self._node} does not answer the C-STORE")
-        if code_to_category(answer.Status) not in ("Success", "Warning"):
-            raise FourviewError(f"{self._node} answers with status 0x{answer.Status:04X}")
+        for file in parcel.files:
+            instance = dcmread(io.BytesIO(file))
+            with self._associate(instance.SOPClassUID) as association:
+                answer = association.send_c_store(instance)
+            if "Status" not in answer:
+                raise FourviewError(f"{self._node} does not answer the C-STORE")
+            if code_to_category(answer.Status) not in ("Success", "Warning"):
+                raise FourviewError(f"{self._node} answers with status 0x{answer.Status:04X}")
 
     def check(self) -> None:
-        with associate(self._node, self._settings, self._contexts):
-            pass
+        for sop_class in [uid.ComprehensiveSRStorage] + [
+            uid.SecondaryCaptureImageStorage
+        ] * self._settings.send_heat_maps:
+            with self._associate(sop_class):
+                pass
+
+    def _associate(self, sop_class: str) -> AbstractContextManager[Association]:
+        return associate(self._node, self._settings, [build_context(sop_class, list(_SYNTAXES))])
 
 
 class _WebSender:
@@ -91,8 +100,8 @@ class _WebSender:
 class StowSender(_WebSender):
     def send(self, parcel: Parcel) -> None:
         url = self._url.copy_with(path=self._url.path.rstrip("/").removesuffix("/studies") + "/studies")
-        headers, body = stow_request(parcel.report)
-        response = self._post(url, headers=headers, content=b"".join(body))
+        headers, body = stow_request(*parcel.files)
+        response = self._post(url, headers=headers, content=body)
         # 202 means warnings or failures; a warning is a success.
         if (
             response.status_code == 202
@@ -108,12 +117,12 @@ class WebhookSender(_WebSender):
         self._post(self._url, headers=headers, content=parcel.result)
 
 
-def stow_request(file: bytes) -> tuple[dict[str, str], Iterator[bytes]]:
-    """The headers and body that store one DICOM file."""
+def stow_request(*files: bytes) -> tuple[dict[str, str], bytes]:
+    """The headers and body that store these DICOM files."""
     boundary = secrets.token_hex(16)
     headers = {
         "Content-Type": f'multipart/related; type="application/dicom"; boundary={boundary}',
         "Accept": "application/dicom+json",
     }
     opening = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n".encode()
-    return headers, iter((opening, file, f"\r\n--{boundary}--\r\n".encode()))
+    return headers, b"".join([*(opening + file + b"\r\n" for file in files), f"--{boundary}--\r\n".encode()])

@@ -90,6 +90,8 @@ class Revision(Table):
     result: Mapped[str]
     report_uid: Mapped[str | None]  # unset until the study is quiet
     report: Mapped[bytes | None] = mapped_column(deferred=True)
+    heat_maps: Mapped[bytes] = mapped_column(deferred=True, default=b"[]")  # JSON
+    capture: Mapped[bytes | None] = mapped_column(deferred=True)  # the heat maps as a DICOM image
 
     study: Mapped[Study] = relationship(back_populates="revisions")
     deliveries: Mapped[list["Delivery"]] = relationship(

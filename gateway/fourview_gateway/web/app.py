@@ -7,7 +7,8 @@ from contextlib import contextmanager
 
 import uvicorn
 from fastapi import FastAPI, Request
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, Response
+from fastapi.staticfiles import StaticFiles
 from sqlalchemy.exc import OperationalError
 
 from fourview import __version__
@@ -16,7 +17,7 @@ from fourview.result import RESEARCH_NOTICE
 from fourview_gateway import tls
 from fourview_gateway.logs import safe_text
 from fourview_gateway.records import UnknownStudyError
-from fourview_gateway.web import api, stow
+from fourview_gateway.web import api, console, stow
 from fourview_gateway.web.access import AccessRules
 from fourview_gateway.web.services import Services
 
@@ -29,8 +30,9 @@ def make_app(services: Services) -> FastAPI:
     )
     app.state.services = services
     app.add_middleware(AccessRules, settings=services.settings)
-    for router in (api.router, stow.router):
+    for router in (api.router, stow.router, console.router):
         app.include_router(router)
+    app.mount("/static", StaticFiles(packages=[(__package__, "static")]))
     for kind in _STATUSES:
         app.add_exception_handler(kind, _explain)
     return app
@@ -72,6 +74,8 @@ def serve_http(services: Services) -> Iterator[None]:
         listening.close()
 
 
-def _explain(_: Request, error: Exception) -> JSONResponse:
+def _explain(request: Request, error: Exception) -> Response:
     status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
+    if "text/html" in request.headers.get("accept", ""):
+        return console.page("error", request.app.state.services, status, detail=safe_text(error))
     return JSONResponse({"detail": safe_text(error)}, status)

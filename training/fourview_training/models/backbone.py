@@ -1,4 +1,4 @@
-"""Any timm network, as a function from 8-bit grey images to feature maps."""
+"""Any timm network, as a function from grey images to feature maps."""
 
 from typing import Any, Self
 
@@ -26,8 +26,8 @@ class Backbone(nn.Module):
                     parameter.requires_grad_(False)
 
     def forward(self, images: Tensor) -> Tensor:
-        """(N, H, W) uint8 to (N, C, h, w)."""
-        pixels = ((images.float() - _MEAN) / _DEVIATION).unsqueeze(1)
+        """(N, H, W), from 0 to 255, to (N, C, h, w)."""
+        pixels = ((images - _MEAN) / _DEVIATION).unsqueeze(1)
         maps: Tensor = self.net.forward_features(pixels)
         if maps.ndim == 3:  # a transformer's tokens
             maps = maps[:, getattr(self.net, "num_prefix_tokens", 0) :]

@@ -21,6 +21,7 @@ class DualView(Network):
         self.heads = nn.ModuleList([Head(2 * self.cc.channels)])
 
     def forward_maps(self, views: Tensor) -> Tensor:
+        views = views.float()
         pathways = self.cc(views[:, 0]), self.mlo(views[:, 1])
         return torch.stack([maps.permute(0, 2, 3, 1) for maps in pathways], dim=1)
 

@@ -23,7 +23,7 @@ class FVNet(Network):
 
     def forward_maps(self, views: Tensor) -> Tensor:
         _, _, height, width = views.shape
-        breasts = views.reshape(-1, 2 * height, width)  # CC above MLO
+        breasts = views.float().reshape(-1, 2 * height, width)  # CC above MLO
         maps: Tensor = self.backbone(breasts).permute(0, 2, 3, 1).unflatten(0, (-1, 2))
         if self.attention is None:
             return maps

@@ -33,7 +33,10 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def forward_maps(self, views: Tensor) -> Tensor:
-        """(B, V, H, W) uint8 views to (B, 2, h, w, C): FV-Net's two sides, or the two pathways."""
+        """(B, V, H, W) uint8 views to (B, 2, h, w, C): FV-Net's two sides, or the two pathways.
+
+        The cast to float must come first: TensorRT takes uint8 for nothing else.
+        """
 
     @abstractmethod
     def parameter_groups(self, recipe: Recipe) -> list[dict[str, Any]]: ...

@@ -92,6 +92,8 @@ def upgrade() -> None:
         sa.Column("result", sa.String(), nullable=False),
         sa.Column("report_uid", sa.String(), nullable=True),
         sa.Column("report", sa.LargeBinary(), nullable=True),
+        sa.Column("heat_maps", sa.LargeBinary(), nullable=False),
+        sa.Column("capture", sa.LargeBinary(), nullable=True),
         sa.ForeignKeyConstraint(
             ["study_id"],
             ["studies.id"],

@@ -1,0 +1,74 @@
+"""`fourview triton`, `targets` and `rollback`: a model repository in service."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Exit, Option
+
+from fourview.errors import FourviewError
+
+Repository = Annotated[Path, Option(envvar="FOURVIEW_REPOSITORY", help="The model repository.")]
+
+
+def triton(
+    repository: Repository,
+    host: Annotated[str, Option(help="Triton has no authentication: guard any other address.")] = "127.0.0.1",
+    http_port: Annotated[int, Option(min=1, max=65535)] = 8000,
+    grpc_port: Annotated[int, Option(min=1, max=65535)] = 8001,
+    metrics_port: Annotated[int, Option(min=1, max=65535)] = 8002,
+) -> None:
+    """Run Triton alone, for its own clients or for a gateway elsewhere."""
+    from fourview_cli.running import stop_signal
+    from fourview_gateway.logs import configure_logging
+    from fourview_server.process import Ports
+    from fourview_server.triton import Triton
+
+    configure_logging(as_json=False)
+    stop = stop_signal()
+    with Triton(repository, Ports(http_port, grpc_port, metrics_port), host):
+        print(f"Triton is ready at {host}: HTTP on port {http_port}, gRPC on port {grpc_port}", flush=True)
+        stop.wait()
+
+
+def targets(repository: Repository, rounds: Annotated[int, Option(min=1)] = 20) -> None:
+    """Build, gate and time each form in which this machine could serve the models, through Triton."""
+    import timeit
+    from functools import partial
+    from statistics import median
+
+    from fourview.folders import cache_folder
+    from fourview.parity import canaries
+    from fourview.repository import MAX_BATCH, active_versions
+    from fourview_server.targets import targets as candidates
+
+    failed = False
+    for model, version in active_versions(repository).items():
+        for target in candidates(version, cache_folder() / "plans"):
+            try:
+                with target.trial() as engine:
+                    card = engine.cards[model]
+                    calls = {
+                        size: partial(engine.infer, card, canaries(card, size)) for size in (1, MAX_BATCH)
+                    }
+                    times = {
+                        size: median(timeit.repeat(call, repeat=rounds, number=1))
+                        for size, call in calls.items()
+                    }
+                outcome = "passes; " + ", ".join(
+                    f"batch {size}: {1000 * time:.1f} ms" for size, time in times.items()
+                )
+            except FourviewError as error:
+                outcome, failed = f"FAILS: {error}", True
+            print(f"{model} version {version.name} as {target.form} {outcome}", flush=True)
+    raise Exit(int(failed))
+
+
+def rollback(
+    model: Annotated[Literal["fvnet", "dualview"], Argument()],
+    repository: Repository,
+    to: Annotated[int | None, Option(help="The version to activate.", show_default="the one before")] = None,
+) -> None:
+    """Make an earlier version the active one. A running service follows."""
+    from fourview.repository import roll_back
+
+    print(f"{model} version {roll_back(repository, model, to).version} is active")

@@ -1,0 +1,85 @@
+"""The FP16 graph, and a way to run its rounding on a processor that has no FP16."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+_FULL, _HALF = TensorProto.FLOAT, TensorProto.FLOAT16
+_TYPED_BY_ATTRIBUTE = ("Cast", "Constant", "ConstantOfShape", "Resize")
+
+# A sum over a mammogram-sized map overflows FP16. The heads (Gemm) are cheap, and give the logit.
+KEPT_IN_FP32 = ("GlobalAveragePool", "ReduceMean", "ReduceSum", "Softmax", "LayerNormalization", "Gemm")
+
+
+def write_fp16(source: Path, target: Path, kept: tuple[str, ...] = KEPT_IN_FP32) -> None:
+    """TensorRT's networks are strongly typed, so the precision goes into the graph. Its interface stays."""
+    model = onnx.shape_inference.infer_shapes(onnx.load(source))
+    graph = model.graph
+    weights = {tensor.name: tensor for tensor in graph.initializer if tensor.data_type == _FULL}
+    floats = {value.name for value in (*graph.input, *graph.value_info, *graph.output) if _type(value) == _FULL}
+    floats |= weights.keys()
+    held = {name: {_FULL: name} for name in floats}  # the names under which each type of a value exists
+    nodes = []
+
+    def as_type(name: str, wanted: int) -> str:
+        if wanted not in held[name]:
+            (present,), cast = held[name].values(), name if wanted == _FULL else f"{name}/f16"
+            if name in weights:
+                graph.initializer.append(_retyped(weights[name], np.float16, cast))
+            else:
+                nodes.append(helper.make_node("Cast", [present], [cast], to=wanted))
+            held[name][wanted] = cast
+        return held[name][wanted]
+
+    for node in graph.node:
+        wanted = _FULL if node.op_type in (*kept, *_TYPED_BY_ATTRIBUTE) else _HALF
+        node.input[:] = [as_type(name, wanted) if name in floats else name for name in node.input]
+        for index, name in enumerate(node.output):
+            if name in floats and wanted == _HALF:
+                node.output[index] = f"{name}/f16"
+                held[name] = {_HALF: node.output[index]}
+        nodes.append(node)
+    for output in graph.output:
+        as_type(output.name, _FULL)
+    _save(model, nodes, target)
+
+
+def write_emulation(source: Path, target: Path) -> None:
+    """An FP32 graph that rounds, and overflows, wherever the FP16 graph stores a value.
+
+    On a CPU, ONNX Runtime computes an FP16 graph in FP32 from end to end, which would pass any gate.
+    """
+    model = onnx.shape_inference.infer_shapes(onnx.load(source))
+    graph = model.graph
+    halves = {value.name for value in graph.value_info if _type(value) == _HALF}
+    for tensor in graph.initializer:
+        if tensor.data_type == _HALF:
+            tensor.CopyFrom(_retyped(tensor, np.float32, tensor.name))
+    nodes = []
+    for node in graph.node:
+        nodes.append(node)
+        if node.op_type == "Cast" and node.output[0] in halves:
+            node.CopyFrom(helper.make_node("Identity", node.input, node.output))
+        for index, name in enumerate(node.output):
+            if name in halves:
+                node.output[index] = f"{name}/exact"
+                nodes.append(helper.make_node("Cast", [f"{name}/exact"], [f"{name}/half"], to=_HALF))
+                nodes.append(helper.make_node("Cast", [f"{name}/half"], [name], to=_FULL))
+    _save(model, nodes, target)
+
+
+def _type(value: onnx.ValueInfoProto) -> int:
+    return int(value.type.tensor_type.elem_type)
+
+
+def _retyped(tensor: TensorProto, kind: type, name: str) -> TensorProto:
+    return numpy_helper.from_array(numpy_helper.to_array(tensor).astype(kind), name)
+
+
+def _save(model: onnx.ModelProto, nodes: list[onnx.NodeProto], path: Path) -> None:
+    graph, used = model.graph, {name for node in nodes for name in node.input}
+    weights = [tensor for tensor in graph.initializer if tensor.name in used]
+    graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output, weights))
+    onnx.save(model, path)

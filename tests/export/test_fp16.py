@@ -1,0 +1,69 @@
+import sys
+
+import numpy as np
+import onnx
+import pytest
+import tensorrt_rtx
+from onnx import parser
+
+from fourview.engines.runtimes import import_onnxruntime
+from fourview.repository import FP16_FILE, MAX_BATCH
+from fourview_export.fp16 import KEPT_IN_FP32, write_emulation, write_fp16
+from fourview_server import installation, plans, targets
+
+SUM = """<ir_version: 9, opset_import: ["": 18]>
+sum (float[1000] x) => (float[1] y) { a = Mul(x, x) b = ReduceSum(a) y = Sqrt(b) }"""
+
+
+def emulated(kept, values, folder):
+    onnx.save(parser.parse_model(SUM), folder / "f32")
+    write_fp16(folder / "f32", folder / "f16", kept)
+    write_emulation(folder / "f16", folder / "emulation")
+    runtime = import_onnxruntime()
+    options = runtime.SessionOptions()
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return runtime.InferenceSession(folder / "emulation", options).run(
+        None, {"x": np.full(1000, values, "f4")}
+    )[0][0]
+
+
+def test_the_emulation_rounds_and_overflows_as_fp16_does(tmp_path):
+    assert emulated((), 10, tmp_path) == np.inf
+    rounded = emulated(("ReduceSum", "Sqrt"), 10.003, tmp_path)
+    assert rounded == pytest.approx(np.sqrt(1e5), rel=1e-6) and rounded != pytest.approx(
+        10.003 * np.sqrt(1000), rel=1e-4
+    )
+
+
+@pytest.mark.parametrize("model", ["fvnet", "dualview"])
+def test_sums_and_softmax_stay_in_fp32_and_convolutions_do_not(repository, model):
+    graph = onnx.shape_inference.infer_shapes(onnx.load(repository / model / "1" / FP16_FILE)).graph
+    types = {value.name: value.type.tensor_type.elem_type for value in (*graph.value_info, *graph.output)}
+    for operators, expected in ((KEPT_IN_FP32, onnx.TensorProto.FLOAT), (["Conv"], onnx.TensorProto.FLOAT16)):
+        assert {types[node.output[0]] for node in graph.node if node.op_type in operators} == {expected}
+    assert graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.UINT8
+
+
+@pytest.mark.parametrize("model", ["fvnet", "dualview"])
+def test_tensorrt_builds_the_graph_once_for_each_gpu(repository, model, tmp_path, monkeypatch):
+    graph = repository / model / "1" / FP16_FILE
+    plan = plans.cached_plan(graph, tmp_path, "one GPU", tensorrt_rtx)
+    assert plan.stat().st_size > graph.stat().st_size / 2
+    monkeypatch.setattr(plans, "_build", lambda *_: None)
+    assert plans.cached_plan(graph, tmp_path, "one GPU", tensorrt_rtx) == plan
+    assert not plans.cached_plan(graph, tmp_path, "another GPU", tensorrt_rtx).exists()
+
+
+def test_on_a_gpu_the_plan_comes_first_with_a_cuda_graph_for_each_batch_size(
+    repository, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(targets, "gpu_name", lambda: "one GPU")
+    monkeypatch.setattr(targets, "find_triton", lambda: installation.Installation(tmp_path, from_wheel=False))
+    monkeypatch.setitem(sys.modules, "tensorrt", tensorrt_rtx)
+    found = targets.targets(repository / "dualview/1", tmp_path / "cache")
+    assert [target.form for target in found] == ["tensorrt-fp16", "onnx-fp16", "onnx"]
+    (tmp_path / "models").mkdir()
+    found[0].stage(tmp_path / "models")
+    config = (tmp_path / "models/dualview/config.pbtxt").read_text()
+    assert "tensorrt_plan" in config and config.count("graph_spec") == MAX_BATCH
+    assert (tmp_path / "models/dualview/1/model.plan").exists()
