@@ -28,13 +28,14 @@ def import_(
         float, Option(min=0, max=0.9, help="Of the patients, if no split is published.")
     ] = 0.2,
     seed: int = 0,
+    source: Annotated[str, Option(help="Patient IDs are unique within a source.", show_default="KIND")] = "",
 ) -> None:
     """Turn a public data set, or a DICOM folder with a label sheet, into a manifest."""
     from fourview_training.importers import hold_out_test, import_data
 
     if labels and out.resolve() == labels.resolve():
         raise FourviewError("--out would overwrite the label sheet")
-    entries, dropped = import_data(kind, path, labels)
+    entries, dropped = import_data(kind, path, labels, source)
     first = {item.reason: item.where for item in reversed(dropped)}
     for reason, count in Counter(item.reason for item in dropped).most_common():
         print(f"Dropped {count}: {reason} (first: {first[reason]})")
@@ -44,13 +45,25 @@ def import_(
 
 
 @app.command()
-def merge(manifests: list[Path], out: Out) -> None:
+def merge(
+    manifests: list[Path],
+    out: Out,
+    test_share: Annotated[float, Option(min=0, max=0.9, help="Above 0: draw the test split anew.")] = 0,
+    seed: int = 0,
+) -> None:
     """Join manifests into one."""
     from fourview.manifest import merge_manifests
-    from fourview.splits import listed_splits
+    from fourview.splits import draw, listed_splits, with_splits
 
     entries = merge_manifests(manifests)
+    if test_share:
+        test = draw(entries, test_share, seed)
+        entries = with_splits(entries, {e.patient: "test" if e.patient in test else "train" for e in entries})
     listed_splits(entries)
+    if {"mini-ddsm", "cbis-ddsm"} <= {entry.source for entry in entries}:
+        print(
+            "Warning: mini-ddsm and cbis-ddsm hold the same women under other IDs, so any split of them leaks"
+        )
     _write(entries, out)
 
 

@@ -45,7 +45,9 @@ class Exam:
 def assemble(study_uid: str, images: Iterable[Image], accepts: Collection[Kind] = ()) -> Exam:
     current = sorted(_current_copies(images), key=_newest_first, reverse=True)
     rejected = {uid for image in current for uid in image.rejects}
-    patients = {image.patient_id for image in current if image.sop_uid not in rejected} - {""}
+    patients = {
+        image.patient_id for image in current if image.sop_uid not in rejected and not image.rejects
+    } - {""}
     current = [_screen(image, rejected, accepts) for image in current]
     current, notes = _apply_implant_rule(current, "implant" in accepts)
 
@@ -68,6 +70,7 @@ def assemble(study_uid: str, images: Iterable[Image], accepts: Collection[Kind] 
         for uid, seen in digests.items()
         if len(seen) > 1
     ]
+    notes += sorted({image.doubt for stack in views.values() for image in stack} - {""})
     refusal = f"the study holds {len(patients)} different Patient IDs" if len(patients) > 1 else ""
     filled = {view: tuple(stack) for view, stack in views.items() if stack}
     return Exam(study_uid, filled, tuple(skipped), tuple(notes), refusal)

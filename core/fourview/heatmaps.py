@@ -8,15 +8,13 @@ from fourview.pixels.preprocess import Placement
 from fourview.pixels.pyramid import Pixels
 
 _OPACITY = 0.55  # at the peak
-_CELL_CENTRE = 0.0
 
 
 def colours(heat: Pixels) -> Pixels:
     """Heat from 0 to 1 as RGBA: clear where it is cold, red to yellow where it is hot."""
     heat = np.clip(heat, 0, 1)
-    return (np.dstack([np.ones_like(heat), heat**2, np.zeros_like(heat), _OPACITY * heat]) * 255).astype(
-        np.uint8
-    )
+    layers = [np.ones_like(heat), heat**2, np.zeros_like(heat), _OPACITY * heat]
+    return np.asarray(np.dstack(layers) * 255, np.uint8)
 
 
 def overlay(grey: Pixels, heat: Pixels) -> Pixels:
@@ -57,14 +55,8 @@ class HeatMap(Frozen):
 
 
 def spread(heat: Pixels, shape: tuple[int, ...]) -> Pixels:
-    """A coarse heat map at the size of its view. A cell's receptive field is centred on its first pixel."""
-    steps = np.divide(heat.shape, shape[:2])[::-1]
-    mapping = np.column_stack([np.diag(steps), steps / 2 - _CELL_CENTRE])
-    flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
-    wide = cv2.warpAffine(
-        heat.astype(np.float32), mapping, shape[1::-1], flags=flags, borderMode=cv2.BORDER_REPLICATE
-    )
-    return np.clip(wide, 0, None)
+    """A coarse heat map at the size of its view."""
+    return np.clip(cv2.resize(heat.astype(np.float32), shape[1::-1], interpolation=cv2.INTER_CUBIC), 0, None)
 
 
 def _flip(picture: Pixels, place: Placement) -> Pixels:

@@ -28,6 +28,7 @@ class Image:
     patient_id: str = ""
     view: str = ""
     view_source: str = ""
+    doubt: str = ""  # about the view, for the result's notes
     kind: Kind | None = None
     implant: bool = False
     displaced: bool = False

@@ -27,7 +27,9 @@ class Row:
         return value
 
     def get(self, column: str) -> str:
-        return self.cells.get(column, "")
+        if "\ufffd" in (value := self.cells.get(column, "")):
+            raise FourviewError(f"{self.where}: {column} is not UTF-8 text; save the sheet as CSV UTF-8")
+        return value
 
     def choice(self, column: str, meanings: Mapping[str, str]) -> str:
         """What the cell means, whatever its letter case. `meanings` has lower-case keys."""
@@ -47,7 +49,7 @@ def read_sheet(path: Path, required: Sequence[str], aliases: Mapping[str, str] =
                 return list(_rows(path, header, table, number))
             closest = max(closest, header, key=lambda names: len(set(names) & set(required)))
     missing = [name for name in required if name not in closest]
-    raise FourviewError(f"{path} has no column named {', '.join(missing)}")
+    raise FourviewError(f"{path} has no column named {', '.join(missing)}, or is not UTF-8 CSV or Excel")
 
 
 def write_rows(file: TextIO, rows: Iterable[Iterable[object]]) -> None:
@@ -77,10 +79,7 @@ def _tables(path: Path) -> Iterator[Iterator[list[str]]]:
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         yield from _worksheets(path)
         return
-    try:
-        text = path.read_text("utf-8-sig")
-    except UnicodeDecodeError:
-        raise FourviewError(f"{path} is not UTF-8 text; save it as CSV UTF-8, or as .xlsx") from None
+    text = path.read_text("utf-8-sig", errors="replace")  # a cell that is used is checked in `Row.get`
     for separator in _SEPARATORS:
         yield _csv_rows(path, text, separator)
 

@@ -18,9 +18,13 @@ def write_fp16(source: Path, target: Path, kept: tuple[str, ...] = KEPT_IN_FP32)
     model = onnx.shape_inference.infer_shapes(onnx.load(source))
     graph = model.graph
     weights = {tensor.name: tensor for tensor in graph.initializer if tensor.data_type == _FULL}
-    floats = {value.name for value in (*graph.input, *graph.value_info, *graph.output) if _type(value) == _FULL}
+    floats = {
+        value.name for value in (*graph.input, *graph.value_info, *graph.output) if _type(value) == _FULL
+    }
     floats |= weights.keys()
-    held = {name: {_FULL: name} for name in floats}  # the names under which each type of a value exists
+    held: dict[str, dict[int, str]] = {
+        name: {_FULL: name} for name in floats
+    }  # the names under which each type of a value exists
     nodes = []
 
     def as_type(name: str, wanted: int) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from pydicom.uid import UID
 from pynetdicom import AE, evt
 from pynetdicom.association import Association
 from pynetdicom.presentation import PresentationContext
@@ -19,6 +20,10 @@ _CONNECT_SECONDS = 10
 
 class PeerDownError(FourviewError):
     """The peer cannot be reached, or will not talk to us: nothing else would get through either."""
+
+
+class ClassRefusedError(PeerDownError):
+    """The peer accepts none of the proposed SOP classes."""
 
 
 @contextmanager
@@ -50,10 +55,9 @@ def associate(
     if association.is_rejected:
         raise PeerDownError(f"{node} rejects the association; does it know the AE title {settings.ae_title}?")
     if not association.is_established:
-        refused = association.rejected_contexts
-        raise (FourviewError if refused else PeerDownError)(
-            f"{node} refuses {refused[0].abstract_syntax.name}" if refused else f"cannot reach {node}"
-        )  # type: ignore[union-attr]
+        if association.rejected_contexts:
+            raise ClassRefusedError(f"{node} refuses {UID(contexts[0].abstract_syntax or '').name}")
+        raise PeerDownError(f"cannot reach {node}")
     try:
         yield association
     except BaseException:

@@ -10,6 +10,7 @@ import httpx
 from pydicom import Dataset, uid
 from pynetdicom import build_context, build_role, evt
 
+from fourview.dicom.file import data_set
 from fourview.errors import FourviewError
 from fourview.pixels.decode import SYNTAXES
 from fourview.progress import messages, progress
@@ -147,7 +148,4 @@ class Backfill:
 
 
 def _query(**keys: str) -> Dataset:
-    query = Dataset()
-    query.QueryRetrieveLevel = "STUDY"
-    query.update(keys)
-    return query
+    return data_set(QueryRetrieveLevel="STUDY", **keys)

@@ -86,12 +86,16 @@ def _working(pipeline: Pipeline, queue: StudyQueue) -> Iterator[None]:
         if not remove_expired(pipeline.database, pipeline.spool.images, pipeline.settings.retention_hours):
             workers.stopping.wait(1)
 
+    def follow_models() -> None:
+        if not workers.stopping.wait(2):
+            pipeline.health.refresh()
+
     for _ in range(pipeline.loader.workers + 1):
         workers.start("pipeline", advance)
     for destination in pipeline.outbox.destinations:
         workers.start("outbox", partial(pipeline.outbox.deliver_next, destination))
     workers.start("retention", expire)
-    workers.start("models", lambda: workers.stopping.wait(2) or pipeline.health.refresh())
+    workers.start("models", follow_models)
     try:
         yield
     finally:

@@ -4,7 +4,6 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 from fourview.engines import Cards, Engine
 from fourview.errors import EngineError, FourviewError
@@ -38,9 +37,13 @@ class EngineHealth:
         return cards
 
     def refresh(self) -> None:
-        """Follow the engine to new versions. Its outages are the probe's business."""
-        with suppress(EngineError):
+        """Follow the engine to new versions, and notice an outage while no study is being scored."""
+        try:
             self.engine.refresh()
+        except EngineError:
+            self.probe(afresh=True)
+        if self.fault:
+            self.probe()
 
     def succeeded(self) -> None:
         self._known_at = time.monotonic()

@@ -1,21 +1,19 @@
 """Take a received object into its study. When `accept` returns, it is safe to acknowledge."""
 
-import contextlib
 import logging
 import time
 from collections.abc import Callable
 
-from pydicom import Dataset
 from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from fourview.dicom.describe import SERIES_UID, describe
-from fourview.dicom.file import read_file, text
-from fourview.errors import UnusableImageError, unreadable
+from fourview.dicom.file import read_file
 from fourview.image import Image
-from fourview.result import Selection
-from fourview_gateway.lifecycle import pending
+from fourview.result import Result, Selection
+from fourview_gateway.identity import Identity
+from fourview_gateway.lifecycle import pending, withdrawn
 from fourview_gateway.logs import safe_text
 from fourview_gateway.metrics import Metrics
 from fourview_gateway.outbound.report import is_own_report
@@ -26,13 +24,6 @@ from fourview_gateway.state.images import to_row
 from fourview_gateway.state.tables import AuditEvent, Backfill, Instance, Study
 
 log = logging.getLogger(__name__)
-
-_SHOWN = {
-    "patient_id": "PatientID",
-    "patient_name": "PatientName",
-    "accession": "AccessionNumber",
-    "study_date": "StudyDate",
-}
 
 
 class Intake:
@@ -78,24 +69,23 @@ class Intake:
             self._head_start(image)
         transfer.sync()
         with self._database.write() as session:
-            return image, _index(session, image, digest, header, sender)
+            return image, _index(session, image, digest, sender)
 
 
-def _index(session: Session, image: Image, digest: str, header: Dataset, sender: str) -> bool:
+def _index(session: Session, image: Image, digest: str, sender: str) -> bool:
     study = session.scalar(select(Study).filter_by(uid=image.study_uid))
     if _is_repeat(session, study, image, digest):  # it came over two associations at once
         return False
     if study is None:
-        result = pending(Selection(study_uid=image.study_uid), revision=0).model_dump_json()
-        study = Study(uid=image.study_uid, backfill=_is_backfill(session, image.study_uid), result=result)
+        study = Study(uid=image.study_uid, backfill=_is_backfill(session, image.study_uid))
+        study.show(pending(Selection(study_uid=image.study_uid), revision=0))
+        Identity.read(image.path).show_on(study)
         session.add(study)
         session.flush()
-    elif study.state == "reported":
+    elif image.view or image.rejects or _last_copy(session, study, image):
+        study.show(withdrawn(Result.model_validate_json(study.result)))  # until the pipeline knows better
+    if study.state == "reported":
         study.backfill = _is_backfill(session, image.study_uid)
-    if image.view or not study.patient_id:
-        for column, keyword in _SHOWN.items():
-            with contextlib.suppress(UnusableImageError), unreadable(keyword):
-                setattr(study, column, text(header, keyword)[:256])
     row = to_row(image, digest)
     row.study_id = study.id
     study.last_image_at = time.time()
@@ -108,11 +98,13 @@ def _index(session: Session, image: Image, digest: str, header: Dataset, sender:
 
 def _is_repeat(session: Session, study: Study | None, image: Image, digest: str) -> bool:
     """The same bytes as the last copy, which is still here. Going back to an older header is a correction."""
-    if study is None:
-        return False
-    copies = select(Instance).filter_by(study_id=study.id, sop_uid=image.sop_uid).order_by(Instance.id.desc())
-    last = session.scalar(copies.limit(1))
-    return last is not None and last.digest == digest and not last.removed
+    last = _last_copy(session, study, image) if study else None
+    return last is not None and last.digest == digest and image.path.with_name(last.file).exists()
+
+
+def _last_copy(session: Session, study: Study, image: Image) -> Instance | None:
+    copies = select(Instance).filter_by(study_id=study.id, sop_uid=image.sop_uid)
+    return session.scalar(copies.order_by(Instance.id.desc()).limit(1))
 
 
 def _is_backfill(session: Session, study_uid: str) -> bool:

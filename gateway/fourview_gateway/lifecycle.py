@@ -2,13 +2,15 @@
 
 import hashlib
 
+import numpy as np
+
 from fourview.exam import Exam
 from fourview.image import SIDES
+from fourview.parity import drift
 from fourview.result import BreastScore, Result, Selection, SkippedImage
 from fourview.scoring import make_result
 from fourview_gateway.state.images import REMOVED
 
-SAME_SCORE = 0.02  # what another transfer syntax of the same image may change
 LATE = "arrived after retention had removed the study's other images; send the whole study again"
 
 
@@ -23,6 +25,11 @@ def pending(selection: Selection, revision: int, demo: bool = False) -> Result:
     return waiting.model_copy(update={"status": "pending", "revision": revision})
 
 
+def withdrawn(result: Result) -> Result:
+    selection = Selection(**{name: getattr(result, name) for name in Selection.model_fields})
+    return pending(selection, result.revision, result.demo)
+
+
 def unscored(selection: Selection, reason: str, demo: bool = False) -> Result:
     return make_result(selection, dict.fromkeys(SIDES, BreastScore(reason=reason)), demo)
 
@@ -35,8 +42,8 @@ def says_the_same(new: Result, old: Result) -> bool:
         verdicts = [(b.reason, b.flagged, b.model, b.model_version) for b in result.breasts.values()]
         return used, verdicts, result.notes
 
-    moves = (abs((new.breasts[side].score or 0) - (old.breasts[side].score or 0)) for side in SIDES)
-    return gist(new) == gist(old) and max(moves) <= SAME_SCORE
+    logits = np.array([[result.breasts[side].logit or 0 for side in SIDES] for result in (new, old)])
+    return gist(new) == gist(old) and drift(*logits) <= 1
 
 
 def outranks(old: Result, exam: Exam) -> bool:
@@ -45,11 +52,13 @@ def outranks(old: Result, exam: Exam) -> bool:
     if exam.refusal or any(image.sop_uid in used and image.reason != REMOVED for image in exam.skipped):
         return False  # something that it rests on has been withdrawn or corrected
     removed = any(image.sop_uid in used for image in exam.skipped)
-    return removed and not old.views.keys() <= exam.views.keys()
+    return removed and any(len(exam.views.get(view, ())) < len(images) for view, images in old.views.items())
 
 
 def with_late_images(old: Result, exam: Exam) -> Result:
-    known = {image.sop_uid for images in (*old.views.values(), old.skipped) for image in images}
+    known = {image.sop_uid for images in old.views.values() for image in images} | {
+        i.sop_uid for i in old.skipped
+    }
     late = [image if image.reason else image.skip("other", LATE) for image in (*exam.images, *exam.skipped)]
     added = [
         SkippedImage(sop_uid=i.sop_uid, reason=i.reason, cause=i.cause)

@@ -11,14 +11,15 @@ from sqlalchemy.orm import Session
 
 from fourview.engines import Cards
 from fourview.errors import EngineError
-from fourview.exam import Exam
+from fourview.exam import Exam, assemble
 from fourview.heatmaps import HeatMap
 from fourview.image import Image
 from fourview.loader import Loader
 from fourview.result import Result, Selection
-from fourview.scoring import accepted_kinds, first_card, is_demo, prepare_for, score
+from fourview.scoring import Scored, accepted_kinds, first_card, is_demo, prepare_for, score
 from fourview_gateway import lifecycle
 from fourview_gateway.health import EngineHealth
+from fourview_gateway.identity import Identity, deciding_image
 from fourview_gateway.logs import safe_text
 from fourview_gateway.metrics import Metrics
 from fourview_gateway.outbound.outbox import Outbox
@@ -27,7 +28,7 @@ from fourview_gateway.pictures import HEAT_MAPS, contact_sheet
 from fourview_gateway.settings import Settings
 from fourview_gateway.spool import Spool
 from fourview_gateway.state.database import Database
-from fourview_gateway.state.images import REMOVED, current_images
+from fourview_gateway.state.images import current_images
 from fourview_gateway.state.tables import AuditEvent, Revision, Study
 from fourview_gateway.workers import back_off
 
@@ -65,81 +66,87 @@ class Pipeline:
             self.loader.offer(image.path, first_card(cards).preprocessing)
 
     def advance(self, study_id: int) -> None:
+        """Raises EngineError, and counts it against no study, while the engine is known to be down."""
         with suppress(_StaleError):
-            snapshot, cards = self._load(study_id), self.health.engine.cards
+            snapshot = self._load(study_id)
+            cards = self.health.cards() if snapshot.study.state == "receiving" else None
             try:
-                self._report(snapshot) if snapshot.study.state == "scored" else self._examine(snapshot)
+                self._examine(snapshot, cards) if cards else self._report(snapshot)
             except (_StaleError, OperationalError):
                 raise
-            except Exception as error:
-                if isinstance(error, EngineError) and self._is_engines_fault(cards):
-                    raise
-                self._failed(snapshot, error)
+            except Exception as error:  # noqa: BLE001  (one study must not stop the others)
+                if isinstance(error, EngineError):
+                    self.health.probe(afresh=True)
+                if cards in (None, self.health.engine.cards):  # else a version has changed under us
+                    self._failed(snapshot, error)
 
-    def _examine(self, snapshot: _Snapshot) -> None:
-        cards, study, revision = self.health.cards(), snapshot.study, snapshot.revision
+    def _examine(self, snapshot: _Snapshot, cards: Cards) -> None:
+        study, revision = snapshot.study, snapshot.revision
         with self.metrics.stage("preprocess"):
             prepared = prepare_for(study.uid, snapshot.images, cards, self.loader)
         exam, selection = prepared.exam, prepared.selection(with_paths=False)
-        old = Result.model_validate_json(revision.result) if revision else None
-        pending = lifecycle.pending(selection, revision.number if revision else 0, is_demo(cards))
+        identity = Identity.read(deciding_image(exam).path)
+        until = None if exam.complete else self._busy_until(study, complete=False)
 
+        old = Result.model_validate_json(revision.result) if revision else None
         if old and lifecycle.outranks(old, exam):
-            if exam.images and (until := self._busy_until(study, complete=False)):
+            if exam.images and until:
                 return self._wait(snapshot, old, until)  # the rest may be on its way again
             return self._keep(snapshot, lifecycle.with_late_images(old, exam))
-        if old and revision and revision.basis == lifecycle.basis(exam):
-            return self._keep(snapshot, old.model_copy(update={"skipped": selection.skipped}))
-        if not exam.complete and (until := self._busy_until(study, complete=False)):
-            return self._wait(snapshot, pending, until)
-        if old:
-            self._wait(snapshot, pending, study.due_at)  # the old scores are no longer current
-        with self.metrics.stage("inference"):
-            result, heat_maps = score(prepared, cards, self.health.engine, with_paths=False)
-        if result.status != "not_scored":
-            self.health.succeeded()
-        if old and revision and revision.identity == study.identity and lifecycle.says_the_same(result, old):
-            return self._keep(
-                snapshot, old.model_copy(update={"skipped": selection.skipped}), exam, heat_maps
+        standing = None
+        if old and revision and revision.identity == identity.digest:
+            standing = old.model_copy(update={"skipped": selection.skipped})
+            if revision.basis == lifecycle.basis(exam):
+                return self._keep(snapshot, standing)
+        if until:
+            return self._wait(
+                snapshot, lifecycle.pending(selection, old.revision if old else 0, is_demo(cards)), until
             )
-        return self._revise(snapshot, result, exam, heat_maps)
 
-    def _wait(self, snapshot: _Snapshot, shown: Result, until: float | None) -> None:
+        with self.metrics.stage("inference"):
+            scored = score(prepared, cards, self.health.engine, with_paths=False)
+        if scored.heat_maps:
+            self.health.succeeded()
+        if standing and lifecycle.says_the_same(scored.result, standing):
+            return self._keep(snapshot, standing, exam, scored.heat_maps)
+        return self._revise(snapshot, scored, exam, identity)
+
+    def _wait(self, snapshot: _Snapshot, shown: Result, until: float) -> None:
         with self._changing(snapshot) as (_, study):
-            _show(study, shown)
+            study.show(shown)
             study.due_at = until
 
     def _keep(
         self, snapshot: _Snapshot, result: Result, exam: Exam | None = None, heat_maps: Sequence[HeatMap] = ()
     ) -> None:
-        """The latest revision stands."""
+        """The latest revision stands. With `exam`, it now rests on other copies of the same images."""
         with self._changing(snapshot) as (_, study):
             revision = study.revisions[-1]
             if not revision.report_uid:
                 revision.result = result.model_dump_json()
             if exam:
                 revision.basis, revision.heat_maps = lifecycle.basis(exam), HEAT_MAPS.dump_json([*heat_maps])
-            _show(study, result)
+            study.show(result)
             study.state = "scored"
 
     def _revise(
-        self,
-        snapshot: _Snapshot,
-        result: Result,
-        exam: Exam | None,
-        heat_maps: list[HeatMap],
-        error: str | None = None,
+        self, snapshot: _Snapshot, scored: Scored, exam: Exam, identity: Identity, error: str | None = None
     ) -> None:
         number = snapshot.revision.number + 1 if snapshot.revision else 1
-        result = result.model_copy(update={"revision": number})
-        revision = Revision(number=number, result=result.model_dump_json(), basis="", complete=True)
-        revision.heat_maps = HEAT_MAPS.dump_json(heat_maps)
-        if exam:
-            revision.basis, revision.complete = lifecycle.basis(exam), exam.complete
+        result = scored.result.model_copy(update={"revision": number})
+        revision = Revision(
+            number=number,
+            result=result.model_dump_json(),
+            heat_maps=HEAT_MAPS.dump_json(scored.heat_maps),
+            basis="" if error else lifecycle.basis(exam),
+            complete=exam.complete or bool(error),
+            identity=identity.digest,
+            identity_file=identity.file,
+        )
         with self._changing(snapshot) as (session, study):
-            revision.identity = study.identity
             study.revisions.append(revision)
-            _show(study, result)
+            study.show(result)
+            identity.show_on(study)
             study.state, study.failures, study.error = "scored", 0, error
             study.due_at = self._busy_until(study, revision.complete) or time.time()
             detail = f"revision {number}: {result.status}"
@@ -172,7 +179,10 @@ class Pipeline:
         if failures >= MAX_FAILURES and snapshot.study.state == "receiving":
             selection, demo = Selection(study_uid=snapshot.study.uid), is_demo(self.health.engine.cards)
             result = lifecycle.unscored(selection, f"scoring keeps failing: {reason}", demo)
-            return self._revise(snapshot, result, None, [], reason)
+            exam = assemble(snapshot.study.uid, snapshot.images)
+            return self._revise(
+                snapshot, Scored(result, []), exam, Identity.read(deciding_image(exam).path), reason
+            )
         with self._changing(snapshot) as (_, study):
             study.failures, study.due_at = (
                 failures,
@@ -195,23 +205,21 @@ class Pipeline:
             return until
         return time.time() + _LOOK_AGAIN_SECONDS if self.spool.is_arriving(study.uid) else None
 
-    def _is_engines_fault(self, cards: Cards) -> bool:
-        """An outage, or a change of version since `cards`, is not held against a study."""
-        return bool(self.health.fault or self.health.probe(afresh=True)) or self.health.engine.cards != cards
-
     def _write_report(self, snapshot: _Snapshot) -> Report:
         with self.database.read() as session:
             if (study := session.get(Study, snapshot.study.id)) is None:
                 raise _StaleError
             predecessor = next((r.report for r in reversed(study.revisions) if r.report_uid), None)
+            revision = study.revisions[-1]
             result, heat_maps = (
-                Result.model_validate_json(study.revisions[-1].result),
-                study.revisions[-1].heat_maps,
+                Result.model_validate_json(revision.result),
+                HEAT_MAPS.validate_json(revision.heat_maps),
             )
         sheet = None
-        if self.settings.send_heat_maps and result.status != "not_scored":
-            sheet = contact_sheet(result, HEAT_MAPS.validate_json(heat_maps), self.spool.images, self.loader)
-        return write_report(result, [i for i in snapshot.images if i.reason != REMOVED], predecessor, sheet)
+        if self.settings.send_heat_maps and heat_maps:
+            sheet = contact_sheet(result, heat_maps, self.spool.images, self.loader)
+        patient = next(image for image in snapshot.images if image.path.name == revision.identity_file)
+        return write_report(result, snapshot.images, patient, predecessor, sheet)
 
     def _load(self, study_id: int) -> _Snapshot:
         with self.database.read() as session:
@@ -227,10 +235,3 @@ class Pipeline:
             if study is None or study.generation != snapshot.study.generation:
                 raise _StaleError
             yield session, study
-
-
-def _show(study: Study, result: Result) -> None:
-    study.result = result.model_dump_json()
-    study.rank = max(
-        (b.percentile for b in result.breasts.values() if b.percentile is not None), default=None
-    )

@@ -55,6 +55,7 @@ class StudySummary(Result):
 
 class DeliveryRecord(Frozen):
     destination: str
+    due_at: datetime | None  # the next attempt
     delivered_at: datetime | None
     failures: int
     error: str | None

@@ -24,11 +24,16 @@ def clean_up(scratch: Path) -> None:
     shutil.rmtree(scratch, ignore_errors=True)
 
 
+def _kill_when_orphaned(child: subprocess.Popen[bytes]) -> None:
+    os.read(0, 1)
+    child.kill()
+
+
 def _guard(scratch: Path, command: list[str]) -> None:
     if command:
         child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
         # Triton keeps no state, and an open HTTP connection would stall a gentler stop.
-        threading.Thread(target=lambda: (os.read(0, 1), child.kill()), daemon=True).start()
+        threading.Thread(target=_kill_when_orphaned, args=[child], daemon=True).start()
         child.wait()
     else:
         os.read(0, 1)

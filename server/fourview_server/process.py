@@ -51,7 +51,7 @@ class TritonProcess:
             raise FourviewError(f"the wheel's Triton is an old release, and stays on {LOOPBACK}; see deploy/")
         _require_free(host, ports)
         self._scratch = Path(tempfile.mkdtemp(prefix="fourview-triton-"))
-        command = [
+        command: list[str | Path] = [
             installation.root / "bin/tritonserver",
             f"--model-repository={repository}",
             f"--backend-directory={installation.backend_directory(self._scratch)}",

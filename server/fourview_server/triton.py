@@ -8,7 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
-from fourview.errors import FourviewError
 from fourview.folders import cache_folder
 from fourview_server import guard
 from fourview_server.process import LOOPBACK, Ports, TritonProcess
@@ -57,7 +56,7 @@ class Triton:
             try:
                 step()
                 pause = 0
-            except (FourviewError, OSError) as error:
+            except Exception as error:  # noqa: BLE001  (the watch must go on)
                 log.error("%s", error)
                 pause = min(2 * pause + 0.5, _LONGEST_PAUSE)
 

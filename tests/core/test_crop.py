@@ -55,7 +55,7 @@ def test_all_breasts_face_one_way():
 
 
 def test_mias_faces_one_way():
-    for path in sorted(samples().glob("mini-mias/*.jpg"))[::3]:
+    for path in sorted(samples().glob("mini-mias/*.jpg")):
         assert view_of(path).placement.mirrored == (int(path.stem[3:]) % 2 == 1), path
 
 
@@ -114,7 +114,7 @@ def test_a_small_breast_is_not_reduced_below_the_input_size():
         (np.full((512, 416), 4095), "blank"),
         (np.random.default_rng(0).normal(2000, 300, (512, 416)), "noise"),
         (np.random.default_rng(0).normal(20, 5, (3000, 2400)), "noise"),
-        (np.pad(np.full((20, 60), 4095), 250), "blank|no breast"),
+        (np.pad(np.full((20, 60), 4095), 250), "saturated"),
         (4095 - phantom(), "inverted"),
         (np.ones((8, 8)), "no size"),
     ],
@@ -140,3 +140,40 @@ def test_research_pictures(suffix, bits, tmp_path, loader):
     assert (
         np.abs(loader.view(path, SMALL).result().pixels - from_array(phantom()).pixels.astype(int)).mean() < 2
     )
+
+
+def nyu(view):
+    return cv2.imread(str(real_exams()["nyu"][view]), cv2.IMREAD_REDUCED_GRAYSCALE_2)
+
+
+@pytest.mark.parametrize("view", ["LCC", "LMLO", "RMLO"])
+@pytest.mark.parametrize("share", [0.6, 0.8])
+def test_no_tissue_is_cut_off_a_breast_that_overflows_the_image(view, share):
+    x, y, width, height = from_array(nyu(view)).placement.box
+    tile = nyu(view)[y : y + height, x : x + int(share * width)]
+    assert from_array(tile).placement.box[2] >= 0.99 * tile.shape[1]
+
+
+def snug_negative(pixels):
+    x, y, width, height = from_array(pixels).placement.box
+    return 255 - pixels[y : y + height, x : x + width]
+
+
+def with_rows(pixels, start, change):
+    start = int(start * len(pixels))
+    return np.vstack([pixels[:start], change(pixels[start:].astype(float))])
+
+
+@pytest.mark.parametrize("view", ["LCC", "LMLO"])
+@pytest.mark.parametrize(
+    ("damage", "reason"),
+    [
+        (snug_negative, "inverted"),
+        (lambda pixels: np.minimum(pixels, 12), "saturated|inverted"),
+        (lambda pixels: with_rows(pixels, 0.4, lambda rows: rows * 0), "breaks off"),
+        (lambda pixels: with_rows(pixels, 0.6, lambda rows: rows + 60), "breaks off"),
+    ],
+)
+def test_real_images_gone_wrong_are_refused(view, damage, reason):
+    with pytest.raises(UnusableImageError, match=reason):
+        from_array(damage(nyu(view)))

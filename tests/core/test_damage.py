@@ -118,6 +118,7 @@ def test_input_past_a_limit_is_refused_under_a_cap_on_memory_and_time(tmp_path, 
     meta, header = split(*save([exam()["LCC"]], tmp_path / "whole"))
     huge = struct.pack("<HH2s2xI", 0x2051, 0x1000, b"OB", 2**31)
     (tmp_path / "claim").write_bytes(meta + header + huge)
+    _, header = split(*save([exam()["LCC"]], tmp_path / "whole"))
     deflater = zlib.compressobj(wbits=-15)
     start = deflater.compress(header + huge) + deflater.flush(zlib.Z_FULL_FLUSH)
     zeros = deflater.compress(bytes(2**24)) + deflater.flush(zlib.Z_FULL_FLUSH)

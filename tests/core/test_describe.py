@@ -5,6 +5,7 @@ from pydicom.sr.coding import Code, snomed_mapping
 
 from fourview.dicom.describe import describe
 from fourview.dicom.labels import MODIFIER_CODES, VIEW_CODES
+from fourview.exam import assemble
 from fourview_training.mammogram import code_item
 from tests.support.phantoms import changed, exam, rejection_note, save
 
@@ -52,6 +53,8 @@ def test_our_code_tables_agree_with_the_standards():
         ),
         (NO_LABEL | {"SeriesDescription": "Left_MLO"}, "LMLO", "SeriesDescription"),
         ({"ImageLaterality": None, "Laterality": "R"}, "RCC", "ViewCodeSequence"),
+        ({"Laterality": "B"}, "LCC", "ViewCodeSequence"),
+        ({"SeriesDescription": "SCREENING TOMO SYNTHESIS"}, "LCC", "ViewCodeSequence"),
         ({"SeriesDescription": "R MLO"}, "LCC", "ViewCodeSequence"),
         ({"ImageType": ["DERIVED", "PRIMARY"]}, "LCC", "ViewCodeSequence"),
         ({"SOPClassUID": uid.ComputedRadiographyImageStorage, "Modality": "CR"}, "LCC", "ViewCodeSequence"),
@@ -87,6 +90,9 @@ def test_recognised(described, attributes, view, source):
         (coded(codes.cid4014.CranioCaudal, codes.cid4015.SpotCompression), "spot compression view"),
         (coded(codes.cid4014.CranioCaudal, Code("R-102D6", "SRT", "")), "magnification view"),
         (NO_VIEW | {"ViewPosition": "LMCC"}, "magnification view"),
+        ({"SeriesDescription": "L CC RL"}, "rolled view"),
+        ({"SeriesDescription": "L XCCL"}, "contradict each other on the view"),
+        ({"SOPClassUID": uid.SecondaryCaptureImageStorage, "SeriesDescription": "CAD marks"}, "CAD marks"),
         ({"SeriesDescription": "L CC Spot"}, "spot compression view"),
         ({"EstimatedRadiographicMagnificationFactor": 1.8}, "magnification view"),
         ({"ImageType": ["ORIGINAL", "PRIMARY", "STEREO_SCOUT"]}, "biopsy view"),
@@ -118,6 +124,8 @@ def test_never_fills_a_view(described, attributes, reason):
         ({"ImageType": ["DERIVED", "PRIMARY", "TOMOSYNTHESIS", "NONE"]}, "tomosynthesis"),
         ({"SeriesDescription": "L CC Tomosynthesis Reconstruction"}, "tomosynthesis"),
         ({"ImageType": ["DERIVED", "PRIMARY", "POST_CONTRAST", "SUBTRACTION"]}, "contrast"),
+        ({"SeriesDescription": "L CC CESM"}, "contrast"),
+        ({"ProtocolName": "L CC C-View"}, "synthesized"),
         ({"ContrastBolusAgent": "Iohexol"}, "contrast"),
         ({"SeriesDescription": "L CC view"}, None),
     ],
@@ -158,3 +166,7 @@ def test_rejection_notes(title, rejects, tmp_path):
         describe(*save([rejection_note(image, title=title)], tmp_path)).rejects
         == (image.SOPInstanceUID,) * rejects
     )
+
+
+def test_a_description_that_names_another_view_is_noted(described):
+    assert "SeriesDescription says RMLO" in assemble("1", [described(SeriesDescription="R MLO")]).notes[0]

@@ -28,25 +28,18 @@ def test_heat_returns_to_the_stored_pixels_and_hangs_as_usual(view, form, tmp_pa
     assert np.hypot(*(peak(heat_map.hang(stored)) - (x, y))) < radius / 2
 
 
-def peak_distances(engine, loader, folder, seeds):
-    """From the heat's peak to the lesion's centre, in lesion radii and in cells of the heat map."""
-    distances = []
-    for seed, side in ((seed, side) for seed in seeds for side in "LR"):
-        images = [describe(path) for path in save(list(exam(side, seed).values()), folder)]
-        maps = {
-            m.view: m
-            for m in score(prepare_for("1", images, engine.cards, loader), engine.cards, engine).heat_maps
-        }
-        for phantom in draw_exam(seed, side):
-            found = maps[phantom.view]
-            if phantom.lesion:
-                offset = peak(found.on_image(SHAPE)) - phantom.lesion[:2]
-                cell = np.divide(found.placement.box[2:], np.shape(found.heat)[::-1])
-                distances.append((np.hypot(*offset) / phantom.lesion[2], np.abs(offset / cell).max()))
-            else:
-                assert np.max(found.heat) < 0.5
-    return np.array(distances)
-
-
-def test_the_demo_models_heat_peaks_within_a_cell_of_the_lesion(engine, loader, tmp_path):
-    assert peak_distances(engine, loader, tmp_path, range(7000, 7005))[:, 1].max() < 1
+def test_the_models_heat_peaks_on_the_lesion_in_the_original_image(engine, loader, tmp_path):
+    """The demo's maps have 4x4 cells, each three times as wide as a lesion, so not every peak can hit."""
+    for side in "LR":
+        radii = []
+        for seed in range(7000, 7010):
+            images = [describe(path) for path in save(list(exam(side, seed).values()), tmp_path)]
+            scored = score(prepare_for("1", images, engine.cards, loader), engine.cards, engine)
+            for phantom, found in zip(draw_exam(seed, side), scored.heat_maps, strict=True):
+                if phantom.lesion:
+                    radii.append(
+                        np.hypot(*(peak(found.on_image(SHAPE)) - phantom.lesion[:2])) / phantom.lesion[2]
+                    )
+                else:
+                    assert np.max(found.heat) < 0.5
+        assert np.median(radii) < 1

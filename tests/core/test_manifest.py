@@ -58,6 +58,7 @@ def test_excel(read, tmp_path):
         (CLEAN.replace("s1,a/2", ",a/2"), "row 3: study_id is empty"),
         (CLEAN.replace("laterality", "breast"), "no column named laterality"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
+        (CLEAN.replace("007", "Müller").encode("cp1252"), "row 2: patient_id is not UTF-8"),
     ],
 )
 def test_faults_are_named(read, text, message):

@@ -1,5 +1,6 @@
 import csv
 import io
+import socket
 
 import httpx
 import pytest
@@ -106,3 +107,15 @@ def test_the_token(start, path):
     assert gateway.http.get(path, headers={"Authorization": f"Bearer {TOKEN}"}).status_code == 200
     assert gateway.http.get(path, auth=httpx.BasicAuth("anyone", TOKEN)).status_code == 200
     assert gateway.http.get("/healthz").status_code == gateway.http.get("/readyz").status_code == 200
+
+
+def test_an_upload_that_stalls_is_dropped(start):
+    gateway = start(network_seconds=0.5)
+    headers = 'Host: localhost\r\nContent-Length: 9999999\r\nContent-Type: multipart/related; boundary="b"'
+    with socket.create_connection(("127.0.0.1", gateway.settings.http_port), 30) as connection:
+        connection.sendall(
+            f"POST /dicom-web/studies HTTP/1.1\r\n{headers}\r\n\r\n--b\r\nA: b\r\n\r\n".encode()
+            + bytes(2**21)
+        )
+        assert b" 408 " in connection.recv(100)
+    assert not gateway.files()

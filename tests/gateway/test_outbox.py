@@ -5,6 +5,7 @@ from pydicom import dcmread, uid
 from tests.support import service
 from tests.support.archives import Archive, storescp, webhook
 from tests.support.commands import dicom_errors, wait_for
+from tests.support.engines import Faulty
 from tests.support.phantoms import exam, retake
 
 
@@ -50,16 +51,28 @@ def test_a_destination_that_hangs_holds_up_no_other(start, archive):
     assert "SECRET" not in gateway.http.get("/metrics").text
 
 
-def test_revisions_arrive_in_order(start):
+def test_a_report_that_has_been_replaced_is_not_sent_and_blocks_nothing(start):
     archive, images = Archive(), exam()
-    gateway = start(destinations=[archive.address], longest_retry_seconds=2)
+    gateway = start(destinations=[archive.address], retention_hours=0)
     study_uid = gateway.send(*images.values())
-    wait_for(lambda: deliveries(gateway, study_uid)[0]["failures"] >= 3)
+    wait_for(lambda: error(gateway, study_uid))
     gateway.send(retake(images["LCC"]))
     gateway.wait(study_uid, revision=2, state="reported")
     with archive:
-        archive.wait(2)
-    assert [report.InstanceNumber for report in archive.reports] == [1, 2]
+        gateway.wait(study_uid, images_removed=True)
+    assert [report.InstanceNumber for report in archive.reports] == [2]
+    assert error(gateway, study_uid) == "replaced by revision 2"
+
+
+def test_a_demo_report_left_waiting_does_not_reach_a_real_destination(tmp_path, engine, archive):
+    with service.gateway(tmp_path, engine, destinations=[Archive().address]) as gateway:
+        gateway.wait(gateway.send(*exam().values()))
+    real = Faulty(engine)
+    real.cards = {model: card.model_copy(update={"demo": False}) for model, card in engine.cards.items()}
+    real._run = lambda card, views: engine.infer(engine.cards[card.model], views)
+    with service.gateway(tmp_path, real, destinations=[archive.address], allow_demo_model=False) as gateway:
+        study_uid = gateway.send(*exam().values())
+        assert archive.wait().StudyInstanceUID == study_uid
 
 
 def test_a_mistyped_destination_loses_no_report(tmp_path, engine, archive):

@@ -17,7 +17,7 @@ def report(engine, loader, tmp_path):
     def report(paths, edit=lambda result: result, predecessor=None):
         images = [replace(describe(path), arrival=i) for i, path in enumerate(paths)]
         result = edit(score_study(images[0].study_uid, images, engine, loader))
-        (tmp_path / "report.dcm").write_bytes(write_report(result, images, predecessor).file)
+        (tmp_path / "report.dcm").write_bytes(write_report(result, images, images[-1], predecessor).file)
         return tmp_path / "report.dcm", result
 
     return report

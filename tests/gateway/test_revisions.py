@@ -3,6 +3,7 @@
 import copy
 import time
 
+import pytest
 from pydicom import dcmread, uid
 
 from fourview.image import VIEWS
@@ -117,13 +118,16 @@ def test_a_corrected_patient_gets_a_new_report(start, archive):
     assert archive.wait(2).PatientID == gateway.study(study_uid)["patient_id"] == "RIGHT-ONE"
 
 
-def test_a_corrected_name_gets_a_new_report(gateway, archive):
+@pytest.mark.parametrize(
+    ("keyword", "value"), [("PatientName", "Right^Name"), ("PatientBirthDate", "19600101")]
+)
+def test_a_corrected_name_or_birth_date_gets_a_new_report(gateway, archive, keyword, value):
     images = exam().values()
     study_uid = gateway.send(*images)
     archive.wait()
-    gateway.send(*(changed(image, PatientName="Right^Name") for image in images))
+    gateway.send(*(changed(image, **{keyword: value}) for image in images))
     gateway.wait(study_uid)
-    assert archive.wait(2).PatientName == "Right^Name"
+    assert archive.wait(2)[keyword].value == value
 
 
 def test_a_rejected_image_leaves_the_exam_and_its_score_is_withdrawn_at_once(start):
@@ -200,3 +204,32 @@ def test_a_study_that_keeps_failing_is_set_aside_and_blocks_nothing(start, engin
     faulty.poisoned = False
     gateway.http.post(f"/api/studies/{failing}/rescore")
     assert gateway.wait(failing)["status"] == "scored"
+
+
+def test_a_stray_image_of_another_patient_never_lends_its_name(gateway, archive):
+    images = exam("L")
+    study_uid = gateway.wait(gateway.send(*images.values()))["study_uid"]
+    gateway.send(stray := changed(retake(images["RCC"]), PatientID="OTHER"))
+    assert gateway.wait(study_uid)["status"] == "not_scored"
+    gateway.send(rejection_note(stray))
+    study = gateway.wait(study_uid)
+    assert (study["status"], study["patient_id"]) == ("scored", "SECRET-ID")
+    wait_for(lambda: archive.reports[-1].InstanceNumber == 3)
+    assert {report.PatientID for report in archive.reports} == {"SECRET-ID"}
+
+
+def test_a_withdrawn_score_is_not_shown_while_the_engine_is_down(start, engine):
+    gateway, images = start(faulty := Faulty(engine)), exam()
+    study_uid = gateway.wait(gateway.send(*images.values()))["study_uid"]
+    faulty.down = True
+    gateway.services.health.probe(afresh=True)
+    gateway.send(rejection_note(images["LCC"]))
+    assert scores(gateway.study(study_uid)) == {"L": None, "R": None}
+
+
+def test_part_of_a_study_sent_again_after_retention_does_not_replace_its_result(start):
+    gateway, images = start(retention_hours=0, incomplete_seconds=2, quiet_seconds=1), exam()
+    study_uid = gateway.send(retake(images["LCC"], "L"), *images.values())
+    before = gateway.wait(study_uid, images_removed=True)
+    gateway.send(*images.values())
+    assert gateway.wait(study_uid, images_removed=True)["breasts"] == before["breasts"]

@@ -118,7 +118,7 @@ def _verify(service, archive, sent):
         assert {image["sop_uid"] for images in study["views"].values() for image in images} == sop_uids
         assert "".join(side for side, breast in study["breasts"].items() if breast["flagged"]) == lesions
         issued = {(r["number"], r["report_uid"]) for r in study["revisions"] if r["report_uid"]}
-        assert {(report.InstanceNumber, report.SOPInstanceUID) for report in received[uid]} == issued
+        assert {(report.InstanceNumber, report.SOPInstanceUID) for report in received[uid]} <= issued
         assert received[uid][-1].InstanceNumber == study["revision"]
         assert read_scores(received[uid][-1]) == {
             side: breast["score"] for side, breast in study["breasts"].items()

@@ -13,7 +13,7 @@ def add_version(repository, model="fvnet", broken=False):
     card = Card.load(folder)
     changes = {
         "version": str(number),
-        "preprocessing": card.preprocessing.model_copy(update={"clahe_clip": 1.5}),
+        "preprocessing": card.preprocessing.model_copy(update={"clahe_clip": 4}),
     }
     if broken:
         changes["canary_logits"] = tuple(tuple(logit + 3 for logit in row) for row in card.canary_logits)

@@ -145,3 +145,9 @@ def test_import_and_merge_from_the_command_line(tmp_path):
     fourview("data", "merge", tmp_path / "a/ddsm.csv", tmp_path / "mias.csv", "-o", tmp_path / "b/c/all.csv")
     merged = read_manifest(tmp_path / "b/c/all.csv")
     assert len(merged) == 64 + 322 and all(entry.path.exists() for entry in merged)
+
+
+def test_the_sheets_patient_counts_where_headers_are_anonymised_by_study(export, tmp_path):
+    uids = {entry.study_id for entry in export("patient_id,laterality,label\n007,L,1\n0012,L,0\n")[0]}
+    entries, _ = export("patient_id,study_id,laterality,label\n" + "".join(f"A,{uid},L,0\n" for uid in uids))
+    assert len(uids) == 2 and {entry.patient for entry in entries} == {"dicom/A"}

@@ -54,7 +54,7 @@ class EpochSampler(Sampler[int]):
         columns = [
             np.resize(random.permutation(group), self._rounds * self._processes) for group in self._groups
         ]
-        return iter(np.column_stack(columns)[self._rank :: self._processes].ravel().tolist())
+        return map(int, np.column_stack(columns)[self._rank :: self._processes].ravel())
 
 
 def _augmentation(recipe: Recipe) -> v2.Compose:

@@ -14,6 +14,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.optim.lr_scheduler import LambdaLR, ReduceLROnPlateau
 from torch.utils.data import DataLoader
 
+from fourview.errors import FourviewError
 from fourview.loader import core_count
 from fourview.progress import messages
 from fourview_training.batches import EpochSampler, TrainingSet
@@ -91,6 +92,8 @@ class Fitting(LightningModule):
         seconds = time.perf_counter() - self._started
         with self.trainer.precision_plugin.forward_context():
             scores = sigmoid(predict(self.network, self._validation)).ravel()
+        if not np.isfinite(scores).all():
+            raise FourviewError("training has diverged; lower learning_rate, and choose another --out")
         labels = np.ravel([sample.labels for sample in self._validation])
         epoch = Epoch(
             train_loss=float(np.mean(self._losses)),

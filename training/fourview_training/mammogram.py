@@ -6,6 +6,7 @@ from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
+from fourview.dicom.file import data_set
 from fourview.pixels.pyramid import Pixels
 
 _ORIENTATION = {"LCC": ["A", "R"], "RCC": ["P", "L"], "LMLO": ["A", "FR"], "RMLO": ["P", "FL"]}
@@ -74,7 +75,7 @@ def mammogram(pixels: Pixels, view: str, visit: Visit, bits: int = 12) -> Datase
         "WindowCenter": 2 ** (bits - 1),
         "WindowWidth": 2**bits,
     }
-    image.update(attributes)
+    image.update(data_set(**attributes))
     stored = pixels.astype("u1" if bits <= 8 else "u2")
     image.set_pixel_data(stored, "MONOCHROME2", bits, generate_instance_uid=False)
     return image

@@ -76,7 +76,9 @@ def load_recipe(model: ModelName, name: str = "default", overrides: Sequence[str
             raise FourviewError(f"--set takes KEY=VALUE, not {override!r}")
         for target in ("preprocessing.height", "preprocessing.width") if key == "view_size" else (key,):
             table, _, field = target.rpartition(".")
-            (settings.setdefault(table, {}) if table else settings)[field] = _value(value)
+            if not isinstance(holder := settings.setdefault(table, {}) if table else settings, dict):
+                raise FourviewError(f"--set {key}: {table} is not a table")
+            holder[field] = _value(value)
     try:
         return Recipe.model_validate(settings)
     except ValidationError as error:

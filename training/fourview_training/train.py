@@ -116,6 +116,8 @@ def _divide(
 
 
 def _trainer(recipe: Recipe, folder: Path, devices: int) -> Trainer:
+    if 0 < torch.cuda.device_count() < devices:
+        raise FourviewError(f"--devices is {devices}, but there are {torch.cuda.device_count()} GPUs")
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", module="lightning")
     return Trainer(

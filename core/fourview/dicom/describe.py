@@ -32,6 +32,7 @@ def describe(path: Path, listed_view: str = "") -> Image:
                 image,
                 view=label.view,
                 view_source=label.source,
+                doubt=label.doubt,
                 kind=kind,
                 implant=label.displaced or text(header, "BreastImplantPresent").upper() == "YES",
                 displaced=label.displaced,

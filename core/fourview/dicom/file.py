@@ -81,6 +81,13 @@ def read_file(path: Path, last_tag: int = PIXEL_DATA - 1) -> DicomFile:
         return DicomFile(path, header, syntax, start, stream.tell() - origin)
 
 
+def data_set(**attributes: object) -> Dataset:
+    made = Dataset()
+    for keyword, value in attributes.items():
+        setattr(made, keyword, value)
+    return made
+
+
 def values(dataset: Dataset, keyword: str) -> list[Any]:
     """An attribute's values or items. Empty means absent."""
     value = dataset.get(keyword)

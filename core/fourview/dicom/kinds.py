@@ -26,7 +26,10 @@ _RADIOGRAPHS = {
 }
 _BIOPSY_TYPE = re.compile(r"STEREO_|TOMO_SCOUT|(PRE|POST)(FIRE|BIOPSY|MARKER)")
 _CONTRAST_TYPE = re.compile(r"_CONTRAST|SUBTRACTION|ADDITION|RECOMBINED|(LOW|HIGH)_ENERGY")
-_SYNTHESIZED = re.compile(r"GENERATED.?2D|\b(C.?VIEW|V.?PREVIEW|S.?VIEW|INTELLIGENT.2D|INSIGHT.?2D|SYNTH)")
+_CONTRAST_NAME = re.compile(r"\b(CESM|CEM|CEDM|TICEM|I.VIEW)\b")
+_SYNTHESIZED = re.compile(
+    r"GENERATED.?2D|\b(C.?VIEW|V.?PREVIEW|S.?VIEW|INTELLIGENT.2D|INSIGHT.?2D|SYNTH(ETIC|ESI[SZ]ED))"
+)
 _SLICES = re.compile(r"TOMO.*(RECON|PROJECTION|SLICE|SLAB)")
 _REJECTIONS = {"113001", "113037", "113038"}  # quality, patient safety, wrong worklist entry
 
@@ -46,12 +49,19 @@ def read_kind(header: Dataset) -> Kind | None:
     _check_pixel_module(header)
 
     image_type = text(header, "ImageType").upper()
-    described = " ".join(text(header, keyword) for keyword in DESCRIPTIONS[:2]).upper().replace("_", " ")
+    # A protocol often names a whole combined exam; it describes the image only where nothing else does.
+    names = [text(header, keyword) for keyword in DESCRIPTIONS]
+    described = (" ".join(names[:2]).strip() or names[2]).upper().replace("_", " ")
     if _BIOPSY_TYPE.search(image_type):
         raise UnusableImageError("view", "biopsy view")
-    if _CONTRAST_TYPE.search(image_type) or _has_contrast_agent(header):
+    if (
+        re.search(r"\b(CAD|SCREEN.?(SAVE|SHOT|CAPTURE))\b", described)
+        and "Secondary Capture" in sop_class.name
+    ):
+        raise UnusableImageError("not_mammogram", "CAD marks or a screen capture")
+    if _CONTRAST_TYPE.search(image_type) or _CONTRAST_NAME.search(described) or _has_contrast_agent(header):
         return "contrast"
-    if _SYNTHESIZED.search(f"{image_type} {described}"):
+    if _SYNTHESIZED.search(described) or re.search("GENERATED_2D|TOMO_2D|INSIGHT", image_type):
         return "synthesized"
     if sop_class in _TOMOSYNTHESIS or re.search("TOMO|VOLUME", image_type) or _SLICES.search(described):
         return "tomosynthesis"

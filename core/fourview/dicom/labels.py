@@ -53,6 +53,7 @@ class Label:
     view: str
     source: str
     displaced: bool
+    doubt: str
 
 
 def read_label(header: Dataset, listed_view: str = "") -> Label:
@@ -75,12 +76,15 @@ def read_label(header: Dataset, listed_view: str = "") -> Label:
         "ViewPosition": worded.side,
         "manifest": listed_view[:1],
     }
-    # Descriptions go stale when a PACS corrects a tag, so they speak only where tags are silent.
-    if not (any(projections.values()) and any(sides.values())):
-        for keyword in DESCRIPTIONS:
-            worded = read_wording(text(header, keyword))
-            if worded.projection:
-                projections[keyword], sides[keyword] = worded.projection, worded.side
+    if sides["ImageLaterality"] and sides["Laterality"] == "both":  # said of the series
+        del sides["Laterality"]
+    # Descriptions go stale when a PACS corrects a tag, so among the four views they do not overrule one.
+    silent = not (any(projections.values()) and any(sides.values()))
+    described = {keyword: read_wording(text(header, keyword)) for keyword in DESCRIPTIONS}
+    described = {keyword: worded for keyword, worded in described.items() if worded.projection}
+    for keyword, worded in described.items():
+        if silent or worded.projection not in ("CC", "MLO"):
+            projections[keyword], sides[keyword] = worded.projection, worded.side
 
     source, projection = _agreed(projections, "view")
     if projection not in ("CC", "MLO"):
@@ -88,7 +92,12 @@ def read_label(header: Dataset, listed_view: str = "") -> Label:
     _, side = _agreed(sides, "side")
     if side not in ("L", "R"):
         raise UnusableImageError("label", "shows both breasts")
-    return Label(side + projection, source, "implant displaced" in modifiers)
+    doubts = (
+        f"{side}{projection} by its tags, though its {keyword} says {worded.side}{worded.projection}"
+        for keyword, worded in described.items()
+        if worded.projection != projection or worded.side not in ("", side)
+    )
+    return Label(side + projection, source, "implant displaced" in modifiers, next(doubts, ""))
 
 
 def _agreed(claims: dict[str, str], what: str) -> tuple[str, str]:
@@ -120,8 +129,7 @@ def _modifiers(header: Dataset) -> set[str]:
             code = MODIFIER_CODES.get(text(item, "CodeValue"))
             found |= {code} if code else read_wording(text(item, "CodeMeaning")).modifiers
     for keyword in ("ViewPosition", "PaddleDescription", *DESCRIPTIONS):
-        wording = read_wording(text(header, keyword))
-        found |= wording.modifiers if wording.projection else wording.modifiers - {"implant displaced"}
+        found |= read_wording(text(header, keyword)).modifiers
     if any(factor >= _MAGNIFIED for factor in values(header, "EstimatedRadiographicMagnificationFactor")):
         found.add("magnification")
     return found

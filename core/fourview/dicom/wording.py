@@ -10,25 +10,32 @@ _PHRASES = {
     r"MEDIO ?LATERAL": "ML",
     r"LATERO ?MEDIAL": "LM",
     r"IMPLANTS? DISPLACED|EKLUND": "ID",
+    r"S VIEW": "VIEW",  # a product, not a spot view
     r"LEFT|LT": "L",
     r"RIGHT|RT": "R",
 }
 # ACR labels: side, magnification or spot, projection, then implant-displaced or rolled.
 _LABEL = re.compile(r"([LR])??([MS])??(CC|MLO|ML|LM|LMO|XCC[LM]?|FB|SIO)(ID|R[LMSI])?")
 _MODIFIERS = {
-    "M": "magnification",
     "MAG": "magnification",
     "MAGNIFICATION": "magnification",
     "MAGNIFIED": "magnification",
-    "S": "spot compression",
     "SPOT": "spot compression",
-    "ID": "implant displaced",
     "SPECIMEN": "specimen",
     "BIOPSY": "biopsy",
     "STEREO": "biopsy",
     "CLEAVAGE": "cleavage",
     "TANGENTIAL": "tangential",
     "ROLLED": "rolled",
+}
+# These count only beside a projection.
+_SHORT_MODIFIERS = {
+    "M": "magnification",
+    "S": "spot compression",
+    "ID": "implant displaced",
+    "AT": "axillary tail",
+    "CV": "cleavage",
+    **dict.fromkeys(("RL", "RM", "RS", "RI"), "rolled"),
 }
 
 
@@ -45,7 +52,9 @@ def read_wording(text: str) -> Wording:
     text = " ".join(re.findall("[A-Z]+", text.upper()))
     for phrase, short in _PHRASES.items():
         text = re.sub(rf"\b({phrase})\b", short, text)
-    sides, projections, modifiers = set(), set(), set()
+    sides: set[str] = set()
+    projections: set[str] = set()
+    modifiers: set[str] = set()
     for word in text.split():
         if word in ("L", "R"):
             sides.add(word)
@@ -53,9 +62,11 @@ def read_wording(text: str) -> Wording:
             side, prefix, projection, suffix = label.groups()
             sides.update(side or "")
             projections.add(projection)
-            modifiers.update(_MODIFIERS.get(part, "rolled") for part in (prefix, suffix) if part)
-        elif len(word) > 1 and word in _MODIFIERS:
+            modifiers.update(_SHORT_MODIFIERS[part] for part in (prefix, suffix) if part)
+        elif word in _MODIFIERS:
             modifiers.add(_MODIFIERS[word])
+    if len(projections) == 1:
+        modifiers.update(_SHORT_MODIFIERS[word] for word in text.split() if word in _SHORT_MODIFIERS)
     return Wording(_only(sides), _only(projections), frozenset(modifiers))
 
 

@@ -36,11 +36,13 @@ class TritonEngine(Engine):
             address: triton.InferenceServerClient(address, channel_args=_CHANNEL) for address in addresses
         }
         self._avoid_until = dict.fromkeys(addresses, 0.0)
+        self._vouched: dict[tuple[Any, str], Card] = {}
         self._turns = itertools.count()
         self._deadline = deadline
         self.cards = {}
 
     def refresh(self) -> None:
+        self._vouched.clear()
         if self._offered() != self.cards:
             self.check()
 
@@ -69,12 +71,15 @@ class TritonEngine(Engine):
     def _run(self, card: Card, views: Pixels) -> Inference:
         inputs = [triton.InferInput(INPUT, views.shape, "UINT8").set_data_from_numpy(views)]
         outputs = [triton.InferRequestedOutput(name) for name in Inference._fields]
-        answer = self._call(
-            lambda client: client.infer(
-                card.model, inputs, card.version, outputs, client_timeout=self._deadline
-            ),
-            next(self._turns),
-        )
+
+        def request(client: Any) -> Any:
+            if self._vouched.get((client, card.model)) != card:  # its version 1 may not be our version 1
+                if self._read_cards(client).get(card.model) != card:
+                    raise EngineError(f"it does not serve this {card.model} version {card.version}")
+                self._vouched[client, card.model] = card
+            return client.infer(card.model, inputs, card.version, outputs, client_timeout=self._deadline)
+
+        answer = self._call(request, next(self._turns))
         return Inference(*map(answer.as_numpy, Inference._fields))
 
     def _call(self, request: Callable[[Any], T], turn: int) -> T:
@@ -85,7 +90,8 @@ class TritonEngine(Engine):
         ):
             try:
                 return request(self._clients[address])
-            except (triton.InferenceServerException, ValueError) as error:  # ValueError: we have closed it
+            except (triton.InferenceServerException, EngineError, ValueError) as error:  # ValueError: closed
+                self._vouched.clear()
                 self._avoid_until[address] = time.monotonic() + _AVOID_SECONDS
                 fault = f"Triton at {address}: {error}"
         raise EngineError(fault)

@@ -18,6 +18,8 @@ _BORDER_HEIGHT, _BORDER_WIDTH = 25, 13  # anything thinner is a film border, a s
 _REGROWTH = 6  # gives back the nipple and the tapering ends
 _MARGIN = 4
 _RAMP = 3.0  # the mask rises from 0 to 1 as the level above the background grows by this factor
+_THINNEST = 0.025  # tissue, above the background, as a share of the brightest
+_LEAST_AIR = 0.01  # of the image
 _SMALLEST_BREAST = 0.01  # of the image
 
 
@@ -31,7 +33,7 @@ class Breast:
 
 def find_breast(thumbnail: Pixels) -> Breast:
     """Threshold just above the background, part the breast from borders and labels, and keep it."""
-    image = _smooth(thumbnail)
+    image = smooth(thumbnail)
     background, threshold = _levels(image)
     core, tissue = _segment(image, background, threshold)
     mask = cv2.dilate(np.minimum(cv2.dilate(core, _disc(_REGROWTH)), tissue), _disc(_MARGIN))
@@ -42,7 +44,7 @@ def find_breast(thumbnail: Pixels) -> Breast:
 
 def find_breast_by_otsu(thumbnail: Pixels) -> Breast:
     """The FV-Net paper's rule: the box of the largest contour above Otsu's threshold."""
-    grey = (255 * (_smooth(thumbnail) - thumbnail.min()) / np.ptp(thumbnail)).astype(np.uint8)
+    grey = (255 * (smooth(thumbnail) - thumbnail.min()) / np.ptp(thumbnail)).astype(np.uint8)
     _, binary = cv2.threshold(grey, 0, 1, cv2.THRESH_OTSU)
     region = _outline(binary > 0)
     x, y, width, height = cv2.boundingRect(region.astype(np.uint8))
@@ -53,24 +55,9 @@ def whole_image(thumbnail: Pixels) -> Breast:
     return _unmasked(thumbnail, (0, 0, thumbnail.shape[1], thumbnail.shape[0]))
 
 
-def check_plausible(thumbnail: Pixels) -> None:
-    """Refuse what would otherwise get a plausible score: a blank image, or a negative."""
-    image = _smooth(thumbnail)
-    inner = _inner(image)
-    low, high = np.percentile(inner, (0.5, 99.5))
-    if high - low <= 1e-5 * abs(high):
-        raise UnusableImageError("pixels", "the image is blank")
-    if high - low < 12 * np.median(np.abs(thumbnail - image)):
-        raise UnusableImageError("pixels", "the image shows only noise")
-    flat = _inner(cv2.morphologyEx(image, cv2.MORPH_GRADIENT, _disc(3))) < 0.015 * (high - low)
-    bright, dark = (
-        (flat & (inner > low + 0.85 * (high - low))).mean(),
-        (inner < low + 0.1 * (high - low)).mean(),
-    )
-    if bright > 0.1 and bright > 2 * (flat.mean() - bright) and bright > dark:
-        raise UnusableImageError(
-            "pixels", "the background is bright: the image is inverted or padded with white"
-        )
+def is_flat(image: Pixels, span: float) -> Pixels:
+    """Where a smoothed image has no texture and no slope, as in air."""
+    return cv2.morphologyEx(image, cv2.MORPH_GRADIENT, _disc(3)) < 0.015 * span
 
 
 def _unmasked(thumbnail: Pixels, box: tuple[float, float, float, float]) -> Breast:
@@ -80,15 +67,18 @@ def _unmasked(thumbnail: Pixels, box: tuple[float, float, float, float]) -> Brea
 
 def _levels(image: Pixels) -> tuple[float, float]:
     """The background's level, and the level at which tissue starts."""
-    inner = _inner(_unframed(image))
+    middle = inner(_unframed(image))
     # Most rows end in background; blacked-out names, which are darker still, span few rows.
-    background = float(np.percentile(np.percentile(inner, 2, axis=1), 30))
-    span = float(np.percentile(inner, 99)) - background
+    background = float(np.percentile(np.percentile(middle, 2, axis=1), 30))
+    span = float(np.percentile(middle, 99)) - background
     if span <= 0:
         raise UnusableImageError("pixels", "no breast found in the image")
-    excess = np.maximum(inner - background, 0) / span
+    excess = np.maximum(middle - background, 0) / span
+    if (is_flat(middle, span) & (np.abs(middle - background) < 0.03 * span)).mean() < _LEAST_AIR:
+        darkest = float(image.min())  # the breast overflows the image, and that level is fat
+        return darkest, darkest + _THINNEST * span
     haze = np.average(excess, weights=np.maximum(0.1 - excess, 0))  # none on digital images; much on film
-    return background, background + span * float(np.clip(5 * haze, 0.025, 0.09))
+    return background, background + span * float(np.clip(5 * haze, _THINNEST, 0.09))
 
 
 def _segment(image: Pixels, background: float, threshold: float) -> tuple[Pixels, Pixels]:
@@ -125,16 +115,15 @@ def _extent(profile: Pixels) -> tuple[float, float]:
 
 
 def _faces_left(core: Pixels) -> bool:
-    """The chest wall's side has the fullest corner of the box: the skin curves away from the other two."""
+    """At the chest wall the breast is tallest, and fills a corner of its box."""
     core = core[core.sum(axis=1) > 1][:, core.sum(axis=0) > 1]
     rows, columns = (max(size // share, 1) for size, share in zip(core.shape, (2, 4), strict=True))
-    left, right = (
-        max(edge[:rows].sum(), edge[-rows:].sum()) for edge in (core[:, :columns], core[:, -columns:])
-    )
+    edges = core[:, :columns], core[:, -columns:]
+    left, right = (edge.mean() + max(edge[:rows].mean(), edge[-rows:].mean()) for edge in edges)
     return bool(right > left)
 
 
-def _smooth(image: Pixels) -> Pixels:
+def smooth(image: Pixels) -> Pixels:
     return cv2.GaussianBlur(image, (5, 5), 0)
 
 
@@ -144,7 +133,7 @@ def _unframed(image: Pixels) -> Pixels:
     return image[rows][:, columns] if rows.any() and columns.any() else image
 
 
-def _inner(image: Pixels) -> Pixels:
+def inner(image: Pixels) -> Pixels:
     rows, columns = (size // 25 for size in image.shape)
     return image[rows : image.shape[0] - rows, columns : image.shape[1] - columns]
 

@@ -65,7 +65,7 @@ def decode(file: DicomFile, level: int = 0) -> Pixels:
     return halve(_significant(pixels, bits, signed), level)
 
 
-def _samples(data: bytes | memoryview, header: Dataset, big_endian: bool = False) -> Pixels:
+def _samples(data: bytes | bytearray | memoryview, header: Dataset, big_endian: bool = False) -> Pixels:
     dtype = np.dtype(f"u{header.BitsAllocated // 8}")
     count = header.Rows * header.Columns
     if not 0 <= len(data) - count * dtype.itemsize < count * dtype.itemsize // 100 + 2:
@@ -79,9 +79,9 @@ def _samples(data: bytes | memoryview, header: Dataset, big_endian: bool = False
 
 def _significant(pixels: Pixels, bits: int, signed: bool) -> Pixels:
     """Drop what lies above the stored bits, such as an overlay, and offset signed values."""
-    mask = 2**bits - 1
+    mask: int = 2**bits - 1
     if signed:
-        sign = 2 ** (bits - 1)
+        sign = mask // 2 + 1
         return ((pixels.astype(np.uint16) & mask) ^ sign) + np.uint16(SIGNED_OFFSET - sign)
     if pixels.dtype.kind == "i" or pixels.max() > mask:
         return pixels.astype(np.uint16) & mask

@@ -96,7 +96,7 @@ def _look_up(holder: Dataset, keyword: str, inputs: Pixels) -> Pixels | None:
         else:
             table = np.array(data)
         if len(table) >= length and np.ptp(table[:length]):
-            return table[np.clip(np.rint(inputs) - first, 0, length - 1).astype(np.intp)].astype(np.float64)
+            return np.asarray(table[np.clip(np.rint(inputs) - first, 0, length - 1).astype(np.intp)], float)
     return None
 
 

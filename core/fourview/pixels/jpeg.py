@@ -44,4 +44,6 @@ class Frame:
         # Where the data runs out, libjpeg fills in mid-grey and raises nothing.
         if (pixels[-1] == 2 ** (self.precision - 1)).all():
             raise cut_short
+        if pixels.max() >= 2**self.precision:
+            raise UnusableImageError("unreadable", "the JPEG code stream is damaged")
         return pixels

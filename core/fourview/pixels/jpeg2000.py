@@ -14,7 +14,6 @@ from fourview.pixels.pyramid import Pixels, halve, match_wavelet
 
 _START = b"\xff\x4f\xff\x51"  # SOC, SIZ
 _CODING_STYLE, _TILE_PART = 0xFF52, 0xFF90
-_HIGH_THROUGHPUT = 0x4000
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,6 @@ class CodeStream:
     shape: tuple[int, ...]
     precision: int
     signed: bool
-    high_throughput: bool
     levels: int  # that a decoder can leave out
     reversible: bool
 
@@ -33,7 +31,7 @@ class CodeStream:
         if _START not in data:
             raise UnusableImageError("unreadable", "the pixel data is not a JPEG 2000 code stream")
         stream = data[data.index(_START) :]  # some writers leave a JP2 wrapper on
-        profile, right, bottom, left, top, samples, depth = struct.unpack_from(">H4I16xHB", stream, 6)
+        right, bottom, left, top, samples, depth = struct.unpack_from(">4I16xHB", stream, 8)
         levels, reversible, at = 0, True, 2
         while at + 10 <= len(stream) and stream[at : at + 2] != b"\xff\xd9":
             marker, length = struct.unpack_from(">HH", stream, at)
@@ -45,10 +43,14 @@ class CodeStream:
                 at += 2 + length
         if stream[at : at + 2] != b"\xff\xd9":
             raise UnusableImageError("unreadable", "the JPEG 2000 code stream is cut short")
+        if stream.find(bytes(4096), 0, at) >= 0:  # arithmetic coding makes no such run
+            raise UnusableImageError(
+                "unreadable", "the JPEG 2000 code stream has been overwritten with zeros"
+            )
         shape = (bottom - top, right - left) + ((samples,) if samples > 1 else ())
         levels = 0 if left or top else levels
         precision, signed = (depth & 0x7F) + 1, depth > 0x7F
-        return cls(stream, shape, precision, signed, bool(profile & _HIGH_THROUGHPUT), levels, reversible)
+        return cls(stream, shape, precision, signed, levels, reversible)
 
     def decode(self, level: int) -> Pixels:
         skipped = min(level, self.levels)
@@ -64,4 +66,5 @@ class CodeStream:
         image.reduce = level
         image.load()
         pixels = np.asarray(image)
-        return pixels >> (8 * pixels.itemsize - self.precision)  # Pillow scales values up to the type
+        stored: Pixels = pixels >> (8 * pixels.itemsize - self.precision)  # Pillow scales values up
+        return stored

@@ -10,6 +10,7 @@ import numpy as np
 from fourview.card import Frozen, Preprocessing
 from fourview.errors import UnusableImageError, unreadable
 from fourview.pixels import crop, pyramid
+from fourview.pixels.plausibility import check_plausible
 from fourview.pixels.pyramid import Pixels
 from fourview.pixels.source import Source, open_source
 
@@ -46,7 +47,7 @@ def load_picture(path: Path, size: int) -> Pixels:
         image = source.brightness(max(math.floor(math.log2(max(source.shape) / size)), 0))
     rows, columns = (round(side * size / max(source.shape)) for side in source.shape)
     image = cv2.resize(image, (columns, rows), interpolation=cv2.INTER_AREA)
-    return cv2.convertScaleAbs(image - image.min(), alpha=255 / max(float(np.ptp(image)), 1e-9))
+    return cv2.normalize(image, np.empty(0), 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
 
 
 def load_view(path: Path, settings: Preprocessing) -> View:
@@ -63,7 +64,7 @@ def preprocess(source: Source, settings: Preprocessing) -> View:
 
     rows, columns = source.shape[::-1] if source.transposed else source.shape
     thumbnail = _thumbnail(image, level, rows, columns)
-    crop.check_plausible(thumbnail)
+    check_plausible(thumbnail.T if source.transposed else thumbnail)
     breast = _FINDERS[settings.crop](thumbnail)
     box = np.multiply(breast.box, np.tile((columns, rows), 2)) / np.tile(thumbnail.shape[::-1], 2)
     if (finer := _level((box[2] - box[0]) * (box[3] - box[1]), wanted, source)) < level:

@@ -62,4 +62,4 @@ def _open_picture(path: Path) -> Source:
         raise UnusableImageError("limit", f"over the limit of {MAX_PIXELS:,} pixels") from None
     except PIL.UnidentifiedImageError:
         raise UnusableImageError("unreadable", "not a DICOM, PNG, JPEG, PGM or TIFF file") from None
-    return Source(pixels.shape, lambda level: halve(pixels.astype(np.float32), level))
+    return Source((len(pixels), pixels.shape[1]), lambda level: halve(pixels.astype(np.float32), level))

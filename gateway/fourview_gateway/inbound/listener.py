@@ -9,6 +9,7 @@ from typing import Any, cast
 from pydicom import Dataset
 from pynetdicom import AE, build_context, evt
 from pynetdicom.association import Association
+from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
 
 from fourview.errors import FourviewError
@@ -89,7 +90,7 @@ class Listener(ThreadedAssociationServer):
             association.acceptor.supported_contexts = narrow(proposed) or [build_context(_VERIFICATION)]
 
     def _on_store(self, event: evt.Event) -> Dataset:
-        answer, data_set, peer = Dataset(), event.request.DataSet, event.assoc.requestor  # type: ignore[attr-defined]
+        answer, data_set, peer = Dataset(), cast(C_STORE, event.request).DataSet, event.assoc.requestor
         try:
             if not isinstance(data_set, Spooled):
                 raise RefusedError("the request has no data set")

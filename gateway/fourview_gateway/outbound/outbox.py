@@ -4,9 +4,9 @@ import logging
 import threading
 import time
 
-from sqlalchemy import exists, select
-from sqlalchemy.orm import aliased
+from sqlalchemy import select
 
+from fourview.result import Result
 from fourview_gateway.association import PeerDownError
 from fourview_gateway.logs import safe_text
 from fourview_gateway.metrics import Metrics
@@ -28,6 +28,7 @@ class Outbox:
         self._senders = {
             destination.name: make_sender(destination, settings) for destination in settings.destinations
         }
+        self._allow_demo = settings.allow_demo_model
         self.destinations = list(self._senders)
         self._woken = {name: threading.Event() for name in self.destinations}
         self._outages = dict.fromkeys(self.destinations, 0)
@@ -36,6 +37,12 @@ class Outbox:
     def add(self, revision: Revision, report: Report) -> None:
         """Within the caller's transaction, so that a revision gets its one report or none."""
         revision.report_uid, revision.report, revision.capture = report.uid, report.file, report.capture
+        for (
+            earlier
+        ) in revision.study.revisions:  # what has been corrected must not arrive, or block its correction
+            for delivery in earlier.deliveries:
+                if delivery.due_at:
+                    delivery.due_at, delivery.error = None, f"replaced by revision {revision.number}"
         self._address(revision)
 
     def wake(self, at_once: bool = False) -> None:
@@ -45,19 +52,17 @@ class Outbox:
             woken.set()
 
     def readdress(self) -> None:
-        """Reports that wait for a destination that is no longer configured go to the configured ones."""
-        stranded = select(Delivery).where(
-            Delivery.due_at.is_not(None), Delivery.destination.not_in(self.destinations)
-        )
+        """Fit waiting reports to the settings: those for a removed destination go to the others."""
         with self._database.write() as session:
-            deliveries = session.scalars(stranded).all()
-            if deliveries:
-                log.warning("%d reports wait for a destination that is no longer configured", len(deliveries))
-            for delivery in deliveries if self.destinations else ():
+            for delivery in session.scalars(select(Delivery).where(Delivery.due_at.is_not(None))).all():
                 revision = delivery.revision
-                revision.deliveries.remove(delivery)
-                self._address(revision)
-                revision.study.settle()
+                if self.destinations and not (
+                    delivery.destination in self.destinations and self._may_send(revision)
+                ):
+                    delivery.due_at, delivery.error = None, "withdrawn when the settings changed"
+                    log.warning("delivery %d to %s: %s", delivery.id, delivery.destination, delivery.error)
+                    self._address(revision)
+                    revision.study.settle()
 
     def deliver_next(self, destination: str) -> None:
         """Send the report that is due first, or wait a while."""
@@ -74,43 +79,29 @@ class Outbox:
         else:
             self._delivered(destination, delivery_id)
 
+    def _may_send(self, revision: Revision) -> bool:
+        return self._allow_demo or not Result.model_validate_json(revision.result).demo
+
     def _address(self, revision: Revision) -> None:
-        addressed = {delivery.destination for delivery in revision.deliveries}
-        revision.deliveries += [
-            Delivery(destination=n, due_at=time.time()) for n in self.destinations if n not in addressed
-        ]
+        known = {delivery.destination: delivery for delivery in revision.deliveries}
+        for name in self.destinations if self._may_send(revision) else ():
+            if name not in known:
+                revision.deliveries.append(Delivery(destination=name, due_at=time.time()))
+            elif not known[name].delivered_at:
+                known[name].due_at = time.time()
 
     def _next(self, destination: str) -> tuple[int, float, Parcel | None]:
-        """A study's revisions leave in order, so that the last to arrive is the current one."""
-        earlier, its = aliased(Revision), aliased(Delivery)
-        blocked = exists().where(
-            earlier.study_id == Revision.study_id,
-            earlier.number < Revision.number,
-            its.revision_id == earlier.id,
-            its.destination == destination,
-            its.delivered_at.is_(None),
-        )
-        query = (
-            select(
-                Delivery.id,
-                Delivery.due_at,
-                Revision.report_uid,
-                Revision.report,
-                Revision.capture,
-                Revision.result,
-            )
-            .join(Revision)
-            .where(Delivery.destination == destination, Delivery.due_at.is_not(None), ~blocked)
-            .order_by(Delivery.due_at)
-        )
+        waiting = select(Delivery).where(Delivery.destination == destination, Delivery.due_at.is_not(None))
         with self._database.read() as session:
-            if (row := session.execute(query.limit(1)).first()) is None:
+            if (delivery := session.scalar(waiting.order_by(Delivery.due_at).limit(1))) is None:
                 return 0, float("inf"), None
-        return (
-            row.id,
-            row.due_at,
-            Parcel(row.report_uid, [*filter(None, (row.report, row.capture))], row.result),
-        )
+            revision = delivery.revision
+            files = [file for file in (revision.report, revision.capture) if file]
+            return (
+                delivery.id,
+                delivery.due_at or 0,
+                Parcel(revision.report_uid or "", files, revision.result),
+            )
 
     def _delivered(self, destination: str, delivery_id: int) -> None:
         self._outages[destination] = 0
@@ -136,7 +127,7 @@ class Outbox:
                 self._outages[destination], self._longest
             )
         with self._database.write() as session:
-            if delivery := session.get(Delivery, delivery_id):
+            if (delivery := session.get(Delivery, delivery_id)) and delivery.due_at:
                 delivery.failures += 1
                 delivery.error = safe_text(error)
                 delivery.due_at = time.time() + back_off(delivery.failures, self._longest)

@@ -13,7 +13,7 @@ from pydicom.sr.coding import Code
 
 from fourview import __version__
 from fourview.dicom.describe import SERIES_UID
-from fourview.dicom.file import read_file, text
+from fourview.dicom.file import data_set, read_file, text
 from fourview.image import SIDE_NAMES, SIDES, VIEWS_OF, Image, Side
 from fourview.pixels.pyramid import Pixels
 from fourview.result import Result
@@ -42,12 +42,16 @@ class Report:
 
 
 def write_report(
-    result: Result, images: Sequence[Image], predecessor: bytes | None = None, sheet: Pixels | None = None
+    result: Result,
+    images: Sequence[Image],
+    patient: Image,
+    predecessor: bytes | None = None,
+    sheet: Pixels | None = None,
 ) -> Report:
-    """`images` are the study's files that are still on disk; `sheet` is an RGB picture to go along."""
+    """`patient` is the image whose identity the report takes; `sheet` is an RGB picture to go along."""
     latest = {image.sop_uid: image for image in sorted(images, key=lambda image: image.arrival)}
     used = [latest[i.sop_uid] for stack in result.views.values() for i in stack if i.sop_uid in latest]
-    sources = list(dict.fromkeys(used)) or list(latest.values())[-1:]
+    sources = used or [patient]
     evidence = {image.sop_uid: _reference(image) for image in sources}
 
     observer = sr.DeviceObserverIdentifyingAttributes(uid=_DEVICE_UID, name=PRODUCT)
@@ -60,9 +64,9 @@ def write_report(
     )
     remarks = sr.ContainerContentItem(_EVALUATIONS, relationship_type="CONTAINS")
     skipped = dict.fromkeys(f"Skipped: {image.reason}" for image in result.skipped)
-    remarks.ContentSequence = [
-        _text(codes.DCM.Comment, line) for line in (*result.notices, *result.notes, *skipped)
-    ]
+    remarks.ContentSequence = sr.ContentSequence(
+        [_text(codes.DCM.Comment, line) for line in (*result.notices, *result.notes, *skipped)]
+    )
     content[0].ContentSequence.append(remarks)
 
     document = sr.ComprehensiveSR(
@@ -72,9 +76,8 @@ def write_report(
         previous_versions=[dcmread(io.BytesIO(predecessor))] if predecessor else None,
         **_new_series(result, 9000, "scores"),
     )
-    newest = max(sources, key=lambda image: image.arrival)
-    capture = None if sheet is None else _encode(_capture(result, sheet), newest)
-    return Report(document.SOPInstanceUID, _encode(document, newest), capture)
+    capture = None if sheet is None else _encode(_capture(result, sheet), patient)
+    return Report(document.SOPInstanceUID, _encode(document, patient), capture)
 
 
 def is_own_report(header: Dataset) -> bool:
@@ -143,7 +146,7 @@ def _capture(result: Result, sheet: Pixels) -> Dataset:
     capture = sc.SCImage(
         sheet, "RGB", 8, "PATIENT", result.study_uid, patient_orientation=("L", "F"), **series
     )
-    capture.PatientOrientation = capture.Laterality = None  # it shows both breasts, from two directions
+    capture.PatientOrientation, capture.Laterality = [], ""  # it shows both breasts, from two directions
     return capture
 
 
@@ -161,8 +164,7 @@ def _text(name: Code, value: str) -> sr.TextContentItem:
 
 def _reference(image: Image) -> Dataset:
     """All that highdicom needs of a source image. It is strict, so the patient is copied in afterwards."""
-    reference = Dataset()
-    reference.update(dict.fromkeys(_REQUIRED))
+    reference = data_set(**dict.fromkeys(_REQUIRED))
     reference.StudyInstanceUID, reference.SOPInstanceUID = image.study_uid, image.sop_uid
     reference.SeriesInstanceUID = image.series_uid or image.study_uid
     reference.SOPClassUID = image.sop_class or uid.SecondaryCaptureImageStorage

@@ -1,6 +1,7 @@
 """The three ways to deliver: C-STORE, STOW-RS and a JSON webhook. Each raises FourviewError on failure."""
 
 import io
+import logging
 import secrets
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -16,8 +17,10 @@ from pynetdicom.status import code_to_category
 from fourview.errors import FourviewError
 from fourview_gateway import tls
 from fourview_gateway.addresses import Destination
-from fourview_gateway.association import PeerDownError, associate
+from fourview_gateway.association import ClassRefusedError, PeerDownError, associate
 from fourview_gateway.settings import Settings
+
+log = logging.getLogger(__name__)
 
 _SYNTAXES = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
 _FAILED_INSTANCES = "00081198"
@@ -38,8 +41,9 @@ class Sender(Protocol):
 
 
 def make_sender(destination: Destination, settings: Settings) -> Sender:
-    kind = {"dicom": DicomSender, "stow": StowSender, "webhook": WebhookSender}[destination.kind]
-    return kind(destination, settings)  # type: ignore[no-any-return]
+    if destination.kind == "dicom":
+        return DicomSender(destination, settings)
+    return (StowSender if destination.kind == "stow" else WebhookSender)(destination, settings)
 
 
 class DicomSender:
@@ -47,14 +51,22 @@ class DicomSender:
         self._node, self._settings = destination.node, settings
 
     def send(self, parcel: Parcel) -> None:
-        for file in parcel.files:
-            instance = dcmread(io.BytesIO(file))
-            with self._associate(instance.SOPClassUID) as association:
-                answer = association.send_c_store(instance)
-            if "Status" not in answer:
-                raise FourviewError(f"{self._node} does not answer the C-STORE")
-            if code_to_category(answer.Status) not in ("Success", "Warning"):
-                raise FourviewError(f"{self._node} answers with status 0x{answer.Status:04X}")
+        self._store(parcel.files[0])
+        for capture in parcel.files[1:]:
+            try:
+                self._store(capture)
+            except ClassRefusedError as error:
+                log.warning("the report went without its heat maps: %s", error)
+
+    def _store(self, file: bytes) -> None:
+        instance = dcmread(io.BytesIO(file))
+        with self._associate(instance.SOPClassUID) as association:
+            answer = association.send_c_store(instance)
+        if "Status" not in answer:
+            raise FourviewError(f"{self._node} does not answer the C-STORE")
+        if code_to_category(answer.Status) not in ("Success", "Warning"):
+            kind = PeerDownError if answer.Status >> 8 == 0xA7 else FourviewError  # out of resources
+            raise kind(f"{self._node} answers with status 0x{answer.Status:04X}")
 
     def check(self) -> None:
         for sop_class in [uid.ComprehensiveSRStorage] + [
@@ -87,7 +99,8 @@ class _WebSender:
     def _post(self, url: httpx.URL, **request: Any) -> httpx.Response:
         response = self._request("POST", url, **request)
         if not response.is_success:
-            raise FourviewError(f"{self._name} answers with HTTP {response.status_code}")
+            kind = PeerDownError if response.status_code in (429, 502, 503) else FourviewError
+            raise kind(f"{self._name} answers with HTTP {response.status_code}")
         return response
 
     def _request(self, method: str, url: httpx.URL, **request: Any) -> httpx.Response:

@@ -19,10 +19,11 @@ def to_row(image: Image, digest: str) -> Instance:
 
 def from_row(row: Instance, folder: Path) -> Image:
     image = replace(_IMAGE.validate_json(row.description), path=folder / row.file, arrival=row.id)
-    return image.skip("other", REMOVED) if row.removed else image
+    return image.skip("other", REMOVED) if row.removed or not image.path.exists() else image
 
 
 def current_images(rows: list[Instance], folder: Path) -> list[Image]:
     """An image that was sent again after retention stands in for its removed self."""
-    present = {row.sop_uid for row in rows if not row.removed}
-    return [from_row(row, folder) for row in rows if not (row.removed and row.sop_uid in present)]
+    images = [from_row(row, folder) for row in rows]
+    present = {image.sop_uid for image in images if image.reason != REMOVED}
+    return [image for image in images if image.reason != REMOVED or image.sop_uid not in present]

@@ -6,6 +6,8 @@ from typing import Literal
 from sqlalchemy import ForeignKey, Index, String, UniqueConstraint, text
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
+from fourview.result import Result
+
 State = Literal["receiving", "scored", "reported", "set_aside"]
 _SEARCHABLE = String(collation="NOCASE")
 
@@ -47,17 +49,18 @@ class Study(Table):
         order_by="Revision.number", back_populates="study", cascade="all, delete-orphan"
     )
 
-    @property
-    def identity(self) -> str:
-        """When this is corrected, the same scores need a new report."""
-        return repr((self.patient_id, self.patient_name, self.accession))
-
     def restart(self) -> None:
         """Have the pipeline look at the study afresh, keeping any earlier place in the queue."""
         now = time.time()
         self.state, self.failures, self.error, self.settled_at = "receiving", 0, None, None
         self.due_at = min(self.due_at or now, now)
         self.generation += 1
+
+    def show(self, result: Result) -> None:
+        self.result = result.model_dump_json()
+        self.rank = max(
+            (b.percentile for b in result.breasts.values() if b.percentile is not None), default=None
+        )
 
     def settle(self) -> None:
         """Start the retention clock, if the study is reported and every report has been delivered."""
@@ -86,7 +89,8 @@ class Revision(Table):
     created_at: Mapped[float] = mapped_column(default=time.time)
     basis: Mapped[str]  # names the files that were scored
     complete: Mapped[bool]
-    identity: Mapped[str]
+    identity: Mapped[str]  # a digest
+    identity_file: Mapped[str]
     result: Mapped[str]
     report_uid: Mapped[str | None]  # unset until the study is quiet
     report: Mapped[bytes | None] = mapped_column(deferred=True)
@@ -104,11 +108,12 @@ class Delivery(Table):
     __table_args__ = (
         UniqueConstraint("revision_id", "destination"),
         Index("deliveries_due", "destination", "due_at", sqlite_where=text("due_at IS NOT NULL")),
+        {"sqlite_autoincrement": True},  # a send in flight must not meet another report under its id
     )
 
     revision_id: Mapped[int] = mapped_column(ForeignKey("revisions.id"))
     destination: Mapped[str]
-    due_at: Mapped[float | None]  # unset once delivered
+    due_at: Mapped[float | None]  # unset once delivered or withdrawn
     delivered_at: Mapped[float | None]
     failures: Mapped[int] = mapped_column(default=0)
     error: Mapped[str | None]

@@ -1,5 +1,7 @@
 """STOW-RS (PS3.18 section 10.5), streamed to the spool."""
 
+import asyncio
+
 from fastapi import APIRouter, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
@@ -34,12 +36,15 @@ async def store_instances(
     upload = _Upload(gateway, actor, study_uid, options[b"boundary"])
     try:
         gathered = bytearray()
-        async for piece in request.stream():
+        pieces = request.stream()
+        while piece := await asyncio.wait_for(anext(pieces, b""), gateway.settings.network_seconds):
             gathered += piece
             if len(gathered) >= _CHUNK:
                 await run_in_threadpool(upload.parser.write, bytes(gathered))
                 gathered.clear()
         await run_in_threadpool(upload.parser.write, bytes(gathered))
+    except TimeoutError:
+        raise HTTPException(408, "the body has stopped coming") from None
     except (MultipartParseError, ClientDisconnect):
         raise HTTPException(400, "the multipart body is malformed") from None
     finally:

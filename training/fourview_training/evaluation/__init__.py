@@ -47,7 +47,15 @@ def _shares(runs: Sequence[Run], entries: Sequence[Entry]) -> list[list[Entry]]:
     splits = listed_splits(entries)
     folds = [set(run.record.held_out_patients) for run in runs]
     shares = [[entry for entry in entries if patient_key(entry.patient) in fold] for fold in folds]
-    if all(shares):
+    known = {patient_key(patient) for patient in splits}
+    if all(fold and fold <= known for fold in folds):
+        if len({run.record.recipe for run in runs}) > 1 or sum(map(len, folds)) > len(set().union(*folds)):
+            raise FourviewError(f"the folds in {runs[0].folder.parent} are not of one cross-validation")
+        if unjudged := set(runs[0].record.seen_patients).difference(*folds):
+            messages.print(f"Warning: {len(unjudged)} patients are in folds that are not among these runs")
+        messages.print(
+            f"Judging on the {sum(map(len, folds))} held-out patients, of the manifest's {len(known)}"
+        )
         return shares
     if len(runs) > 1:
         raise FourviewError(

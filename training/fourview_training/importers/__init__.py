@@ -24,7 +24,9 @@ _IMPORTERS: dict[str, Callable[[Path], Iterator[Found]]] = {
 KINDS = (*_IMPORTERS, "dicom")
 
 
-def import_data(kind: str, root: Path, labels: Path | None = None) -> tuple[list[Entry], list[Dropped]]:
+def import_data(
+    kind: str, root: Path, labels: Path | None = None, source: str = ""
+) -> tuple[list[Entry], list[Dropped]]:
     if kind not in KINDS:
         raise FourviewError(f"no importer for {kind!r}; choose one of {', '.join(KINDS)}")
     if not root.is_dir():
@@ -32,8 +34,10 @@ def import_data(kind: str, root: Path, labels: Path | None = None) -> tuple[list
     if (kind == "dicom") != (labels is not None):
         raise FourviewError("--labels SHEET goes with the dicom importer, which needs it")
     found = list(folders.labelled_folder(root, labels) if labels else _IMPORTERS[kind](root))
-    source = root.resolve().name if labels else kind.removesuffix("-low-energy")
+    source = source or kind.removesuffix("-low-energy")
     entries = [replace(e, extra={"source": source, **e.extra}) for e in found if isinstance(e, Entry)]
+    if labels:
+        splits.listed_splits(entry for entry in entries if "split" in entry.extra)
     return _label_breasts(entries), [item for item in found if isinstance(item, Dropped)]
 
 

@@ -26,7 +26,7 @@ def find_sheets(root: Path, pattern: str) -> list[Path]:
     """The files, at most two folders down, whose name matches, with spaces and case ignored."""
     paths = (path for depth in ("*", "*/*", "*/*/*") for path in root.glob(f"{depth}.[cCxXtT]*"))
     if found := [path for path in paths if re.fullmatch(pattern, re.sub(r"[ _-]", "", path.name), re.I)]:
-        return found
+        return sorted(found, key=lambda path: (len(path.parts), path.name))
     raise FourviewError(f"{root} holds no label sheet with a name like {pattern.replace(chr(92), '')}")
 
 

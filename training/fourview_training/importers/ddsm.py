@@ -44,7 +44,7 @@ def cbis_ddsm(root: Path) -> Iterator[Found]:
     columns = ("patient_id", "left_or_right_breast", "image_view", "pathology")
     rows = [
         (row, "test" if "test" in sheet.name.lower() else "")
-        for sheet in sorted(find_sheets(root, r"(mass|calc)casedescription(train|test)set\.csv"))
+        for sheet in find_sheets(root, r"(mass|calc)casedescription(train|test)set\.csv")
         for row in read_sheet(sheet, columns)
     ]
     found = defaultdict(set)

@@ -61,7 +61,7 @@ def labelled_folder(root: Path, sheet: Path, unlisted_is_negative: bool = False)
                     "the patient has several studies; add a study_id or accession column", str(image.path)
                 )
             else:
-                yield _entry(image, row)
+                yield _entry(image, row, key)
     yield from (
         Dropped("no usable image of the breast", row.where) for b, row in labels.items() if b not in used
     )
@@ -105,9 +105,13 @@ def _match(in_sheet: set[str], in_headers: set[str], sheet: Path) -> dict[str, s
     return matched
 
 
-def _entry(image: Image, row: Row | None) -> Entry:
+def _entry(image: Image, row: Row | None, key: str) -> Entry:
     extra = {name: row[name] for name in _CARRIED if row and row.get(name)}
     if row and row.get("split"):
         extra["split"] = row.choice("split", SPLIT_WORDS)
+    # Where the sheet finds studies by another column, it knows the patient better than anonymised headers.
+    patient = row.get("patient_id") if row and key != "patient_id" else ""
     label = int(row.choice("label", _LABELS)) if row else 0
-    return Entry(image.patient_id or image.study_uid, image.study_uid, image.path, image.view, label, extra)
+    return Entry(
+        patient or image.patient_id or image.study_uid, image.study_uid, image.path, image.view, label, extra
+    )

@@ -6,6 +6,8 @@ from fourview_training.models.fvnet import FVNet
 from fourview_training.models.network import Network
 from fourview_training.recipe import Recipe
 
+__all__ = ["Network", "build"]
+
 
 def build(model: ModelName, recipe: Recipe, download: bool = True) -> Network:
     """Without `download`, the weights are random and await a run's."""

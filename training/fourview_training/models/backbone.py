@@ -32,7 +32,7 @@ class Backbone(nn.Module):
         if maps.ndim == 3:  # a transformer's tokens
             maps = maps[:, getattr(self.net, "num_prefix_tokens", 0) :]
             rows = round((maps.shape[1] * images.shape[1] / images.shape[2]) ** 0.5)
-            return maps.unflatten(1, (rows, -1)).permute(0, 3, 1, 2)
+            return torch.unflatten(maps, 1, (rows, -1)).permute(0, 3, 1, 2)
         return maps.permute(0, 3, 1, 2) if getattr(self.net, "output_fmt", "") == "NHWC" else maps
 
     def train(self, mode: bool = True) -> Self:
@@ -44,7 +44,7 @@ class Backbone(nn.Module):
         return self
 
 
-def _create(name: str, size: tuple[int, int], pretrained: bool) -> nn.Module:
+def _create(name: str, size: tuple[int, int], pretrained: bool) -> Any:
     if not timm.is_model(name):
         raise FourviewError(f"timm has no backbone named {name}")
     try:
@@ -55,4 +55,4 @@ def _create(name: str, size: tuple[int, int], pretrained: bool) -> nn.Module:
         raise FourviewError(
             f"cannot make the backbone {name}: {error}. To train without its weights, set pretrained=false"
         ) from error
-    return net.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+    return net.to(memory_format=torch.channels_last)

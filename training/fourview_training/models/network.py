@@ -25,7 +25,8 @@ class Head(nn.Module):
         """Of the logit with respect to the features, in closed form."""
         if self.hidden is None:
             return self.out.weight.expand_as(features)
-        return ((self.hidden(features) > 0).to(features.dtype) * self.out.weight) @ self.hidden.weight
+        active: Tensor = self.hidden(features) > 0
+        return (active.to(features.dtype) * self.out.weight) @ self.hidden.weight
 
 
 class Network(nn.Module, ABC):
@@ -43,7 +44,7 @@ class Network(nn.Module, ABC):
 
     def pool(self, maps: Tensor) -> Tensor:
         """(B, breasts, F): a head gets its side's mean, or both pathways' means side by side."""
-        return maps.mean((2, 3)).flatten(1).unflatten(1, (len(self.heads), -1))
+        return torch.unflatten(maps.mean((2, 3)).flatten(1), 1, (len(self.heads), -1))
 
     def forward_head(self, features: Tensor) -> Tensor:
         return torch.cat([head(features[:, i]) for i, head in enumerate(self.heads)], dim=1)
@@ -59,9 +60,8 @@ class Network(nn.Module, ABC):
         """Pooling is a mean, so every position has the head's gradient over the number of positions."""
         gradients = torch.cat([head.gradient(features[:, i]) for i, head in enumerate(self._heads())], dim=1)
         weights = gradients.unflatten(1, (2, -1, 1))
-        return (maps.flatten(2, 3) @ weights).squeeze(3).unflatten(2, maps.shape[2:4]).relu() / (
-            maps.shape[2] * maps.shape[3]
-        )
+        heat = torch.unflatten((maps.flatten(2, 3) @ weights).squeeze(3), 2, maps.shape[2:4])
+        return heat.relu() / (maps.shape[2] * maps.shape[3])
 
     def _heads(self) -> list[Head]:
         return [head for head in self.heads if isinstance(head, Head)]

@@ -89,6 +89,7 @@ def upgrade() -> None:
         sa.Column("basis", sa.String(), nullable=False),
         sa.Column("complete", sa.Boolean(), nullable=False),
         sa.Column("identity", sa.String(), nullable=False),
+        sa.Column("identity_file", sa.String(), nullable=False),
         sa.Column("result", sa.String(), nullable=False),
         sa.Column("report_uid", sa.String(), nullable=True),
         sa.Column("report", sa.LargeBinary(), nullable=True),
@@ -116,6 +117,7 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("revision_id", "destination"),
+        sqlite_autoincrement=True,
     )
     op.create_index(
         "deliveries_due",
