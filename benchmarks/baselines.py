@@ -42,11 +42,32 @@ def load_model(kind, path):
 
         session = import_onnxruntime().InferenceSession(path)
         return lambda views: session.run(["logit"], {"views": views})[0]
-    from fourview_training.predict import run_network
+    import torch
+
+    network = literal_network(Path(path))
+    return torch.inference_mode()(lambda views: network(torch.from_numpy(views)).numpy())
+
+
+def literal_network(run):
+    """FV-Net as the paper draws it, without fourview's memory layout or its pooled attention."""
+    import torch
+
     from fourview_training.runs import Run
 
-    network = Run.load(Path(path)).network()
-    return lambda views: run_network(network, views)[0]
+    network = Run.load(run).network().to(memory_format=torch.contiguous_format)
+    network.forward = lambda views: network.forward_head(network.pool(network.forward_maps(views)))
+    return network
+
+
+def literal_graph(run):
+    """That network as ONNX, kept in the run's folder."""
+    import torch
+
+    if not (path := run / "literal.onnx").exists():
+        example = (torch.zeros(1, 4, 640, 640, dtype=torch.uint8),)
+        names = {"input_names": ["views"], "output_names": ["logit"]}
+        torch.onnx.export(literal_network(run), example, path, external_data=False, verbose=False, **names)
+    return path
 
 
 def score(model, paths):

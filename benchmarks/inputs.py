@@ -1,12 +1,14 @@
 """Studies with real tissue texture and noise, in any size and transfer syntax."""
 
+import subprocess
+import time
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 from fourview_training.mammogram import Visit, mammogram, new_uid
-from tests.support.commands import run
+from tests.support.commands import peer
 from tests.support.forms import write_form
 from tests.support.samples import real_exams
 
@@ -51,5 +53,11 @@ class Study:
         self.uid = uid
         return uid
 
-    def send(self, port: int) -> None:
-        run("storescu", "-R", PROPOSALS[self.form], "127.0.0.1", port, *self.paths)
+    def send(self, port: int) -> float:
+        """Returns when storescu, having started up, asked for the association."""
+        command = [peer("storescu"), "-v", "-R", PROPOSALS[self.form], "127.0.0.1", str(port), *self.paths]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as sender:
+            started = next(time.perf_counter() for line in sender.stdout if b"Requesting Association" in line)
+            output = sender.stdout.read()
+        assert output.count(b"Store Response (Success)") == len(self.paths), output
+        return started

@@ -17,7 +17,7 @@ from fourview.card import Preprocessing
 from fourview.dicom.describe import describe
 from fourview.engines.runtimes import import_openvino, load_fastest
 from fourview.loader import Loader
-from fourview.repository import ONNX_FILE, active_versions
+from fourview.repository import active_versions
 from tests.support.archives import storescp
 from tests.support.commands import fourview, is_listening, wait_for
 from tests.support.ports import free_port
@@ -56,21 +56,22 @@ def images(options, folder):
 def model(options, _):
     """FV-Net alone."""
     version = active_versions(options.repository)["fvnet"]
+    graph = baselines.literal_graph(options.run)
     runtime, openvino = (
         load_fastest(version),
-        import_openvino().Core().compile_model(version / ONNX_FILE, "CPU"),
+        import_openvino().Core().compile_model(graph, "CPU"),
     )
     views = np.random.default_rng(0).integers(0, 256, (1, 4, 640, 640), np.uint8)
     contenders = {
         runtime.name: partial(runtime.run, views),
-        "ONNX Runtime defaults": partial(baselines.load_model("stock", version / ONNX_FILE), views),
+        "ONNX Runtime defaults": partial(baselines.load_model("stock", graph), views),
         "OpenVINO defaults": partial(openvino, views),
     }
     compare("model", contenders, 3 * options.rounds, before=partial(time.sleep, 0.1))
 
 
 def study(options, folder):
-    """From the start of storescu to readable scores."""
+    """From the first byte sent to readable scores."""
     with (
         _service(options, folder) as ours,
         _baseline("plain", options, folder) as plain,
@@ -149,21 +150,25 @@ def _service(options, folder):
     ) as service:
 
         def through(sent):
-            sent.send(service.settings.dicom_port)
-            service.wait(sent.uid, status="scored")
+            logged, started = service.log.stat().st_size, sent.send(service.settings.dicom_port)
+            while service.study(sent.uid)["status"] != "scored":
+                while logged == (logged := service.log.stat().st_size):  # polling the API would take a core
+                    time.sleep(0.002)
+            return started
 
         yield through
 
 
 @contextmanager
 def _baseline(kind, options, folder):
-    path = options.run if kind == "plain" else active_versions(options.repository)["fvnet"] / ONNX_FILE
+    path = options.run if kind == "plain" else baselines.literal_graph(options.run)
     port = free_port()
     with subprocess.Popen([*_BASELINE, kind, path, str(port), folder], stdout=subprocess.PIPE) as process:
 
         def through(sent):
-            sent.send(port)  # it answers the last image once it has the scores
+            started = sent.send(port)  # it answers the last image once it has the scores
             assert process.stdout.readline()
+            return started
 
         try:
             wait_for(lambda: is_listening(port), 120)

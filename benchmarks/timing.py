@@ -6,13 +6,17 @@ import numpy as np
 
 
 def compare(title, contenders, rounds, before=lambda: None):
-    """Prints each one's median and p95, and how many times as long it takes as the first."""
+    """Prints each one's median and p95, and how many times as long it takes as the first.
+
+    A contender that returns a `perf_counter` time is timed from then.
+    """
     seconds = {name: [] for name in contenders}
     for _ in range(rounds + 1):
         for name, contender in contenders.items():
             before()
             start = time.perf_counter()
-            contender()
+            returned = contender()
+            start = returned if isinstance(returned, float) else start
             seconds[name].append(time.perf_counter() - start)
     measured = {
         name: np.percentile(times[1:], (50, 95)) * 1000 for name, times in seconds.items()

@@ -15,7 +15,8 @@ OPSET = 18
 
 def write_onnx(network: Network, card: Card, path: Path) -> None:
     example = torch.zeros(2, *card.input_shape, dtype=torch.uint8)
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for name in ("torch.onnx", "onnxscript"):
+        logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             network.eval(),

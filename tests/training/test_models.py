@@ -91,6 +91,7 @@ def test_the_heat_map_is_autograds_grad_cam(model, count):
     built.forward_head(built.pool(maps)).sum().backward()
     expected = (maps * maps.grad.mean((2, 3), keepdim=True)).sum(-1).relu().reshape(2, count, 2, 2)
     assert expected.max() > 0
+    torch.testing.assert_close(built(batch)[2], built.pool(maps))
     torch.testing.assert_close(built(batch)[1], expected, atol=1e-5 * expected.max().item(), rtol=1e-3)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
+import numpy as np
 from isal import isal_zlib
 from pydicom import Dataset
 from pydicom.datadict import dictionary_has_tag, dictionary_VR
@@ -45,7 +46,7 @@ class DicomFile:
             if self.syntax == DeflatedExplicitVRLittleEndian:
                 data = memoryview(_inflate(file, self.pixel_offset + 12 + 2 * samples))
             else:
-                data = memoryview(file.read(size))
+                data = np.fromfile(file, np.uint8).data  # in huge pages, which `read` does not get
         data = data[self.pixel_offset :]
         implicit, little = self.header.original_encoding
         element = struct.Struct(("<" if little else ">") + ("HHI" if implicit else "HH4xI"))

@@ -115,12 +115,11 @@ def _extent(profile: Pixels) -> tuple[float, float]:
 
 
 def _faces_left(core: Pixels) -> bool:
-    """At the chest wall the breast is tallest, and fills a corner of its box."""
-    core = core[core.sum(axis=1) > 1][:, core.sum(axis=0) > 1]
-    rows, columns = (max(size // share, 1) for size, share in zip(core.shape, (2, 4), strict=True))
-    edges = core[:, :columns], core[:, -columns:]
-    left, right = (edge.mean() + max(edge[:rows].mean(), edge[-rows:].mean()) for edge in edges)
-    return bool(right > left)
+    """The breast is tallest at the chest wall."""
+    heights = core.sum(axis=0)
+    heights = heights[heights > 1]
+    quarter = max(len(heights) // 4, 1)
+    return bool(heights[-quarter:].sum() > heights[:quarter].sum())
 
 
 def smooth(image: Pixels) -> Pixels:

@@ -1,10 +1,13 @@
 """Make a pynetdicom association write data sets straight to the spool, in bounded memory and time."""
 
+import contextlib
 import io
 import queue
 import select
 import socket
+import struct
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from pydicom.filewriter import write_file_meta_info
@@ -21,6 +24,9 @@ _TOLERATED_PDU = 2**26
 _LARGEST_COMMAND = 2**16
 _MOST_UNANSWERED = 8
 _IS_COMMAND, _IS_LAST = 1, 2
+_P_DATA = 4
+_PDU_HEADER = struct.Struct(">BxI")  # type, length (PS3.8 section 9.3.5)
+_ITEM_HEADER = struct.Struct(">IxB")  # length, message control
 _INVALID_PDU = "Evt19"
 
 
@@ -36,25 +42,54 @@ class Socket(AssociationSocket):
     """Reads in large pieces, and polls less and less often while the peer is silent."""
 
     heard_at = 0.0
+    receiving: Transfer | None = None  # set from a data set's first fragment to its last
+    _unread = b""
 
     def recv(self, nr_bytes: int) -> bytearray:
-        if nr_bytes > _TOLERATED_PDU or self.socket is None:
-            raise OSError("the PDU is too large, or the socket is closed")
-        data = bytearray()
-        while len(data) < nr_bytes and (piece := self.socket.recv(min(nr_bytes - len(data), MAX_PDU))):
-            data += piece
-        if hasattr(socket, "TCP_QUICKACK"):  # a sender that uses Nagle's algorithm waits for each ACK
+        """pynetdicom asks for a PDU's header, and then for the rest."""
+        if nr_bytes > _TOLERATED_PDU:
+            raise OSError("the PDU is too large")
+        if self.receiving and nr_bytes == _PDU_HEADER.size and not self._unread:
+            self._unread = self._spool_fragments(self.receiving)
+        unread, self._unread = self._unread[:nr_bytes], self._unread[nr_bytes:]
+        data = bytearray().join([unread, *self._pieces(nr_bytes - len(unread))])
+        if self.socket and hasattr(
+            socket, "TCP_QUICKACK"
+        ):  # a sender that uses Nagle's algorithm waits for it
             self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
-        self.heard_at = time.monotonic()
         return data
+
+    def _spool_fragments(self, transfer: Transfer) -> bytes:
+        """Take the middle of a data set past pynetdicom, which would copy it six times.
+
+        Returns the bytes already read of the first PDU that is anything else.
+        """
+        while True:
+            start = b"".join(self._pieces(_PDU_HEADER.size))
+            if len(start) < _PDU_HEADER.size or start[0] != _P_DATA:
+                return start
+            _, length = _PDU_HEADER.unpack(start)
+            item = b"".join(self._pieces(min(length, _ITEM_HEADER.size)))
+            if len(item) < _ITEM_HEADER.size or _ITEM_HEADER.unpack(item) != (length - 4, 0):
+                return start + item
+            for piece in self._pieces(length - _ITEM_HEADER.size):
+                transfer.write(piece)
+            self.assoc.dul._idle_timer.restart()
+
+    def _pieces(self, size: int) -> Iterator[bytes]:
+        """Up to `size` bytes; fewer if the peer has closed."""
+        while size and self.socket and (piece := self.socket.recv(min(size, MAX_PDU))):
+            size -= len(piece)
+            self.heard_at = time.monotonic()
+            yield piece
 
     @property
     def ready(self) -> bool:
-        if not super().ready and self.socket:
-            try:
+        if super().ready:
+            return True
+        with contextlib.suppress(OSError, ValueError):
+            if self.socket:
                 select.select([self.socket], [], [], self.patience())
-            except (OSError, ValueError):
-                return False
         return super().ready
 
     def patience(self) -> float:
@@ -65,7 +100,6 @@ class Messages(DIMSEServiceProvider):
     def __init__(self, association: Association, transport: Socket, spool: Spool) -> None:
         super().__init__(association)
         self._transport, self._spool = transport, spool
-        self._receiving: Transfer | None = None
         self.unanswered: set[Transfer] = set()
 
     def receive_primitive(self, primitive: P_DATA) -> None:
@@ -85,16 +119,16 @@ class Messages(DIMSEServiceProvider):
     def _receive(self, context_id: int, fragment: bytes) -> None:
         control = fragment[0]
         if control & _IS_COMMAND:
-            if self._receiving or (
+            if self._transport.receiving or (
                 self.message and self.message.encoded_command_set.tell() > _LARGEST_COMMAND
             ):
                 raise ValueError("a command out of place, or too large")
         else:
-            self._receiving = self._receiving or self._begin()
-            self._receiving.write(memoryview(fragment)[1:])
+            self._transport.receiving = self._transport.receiving or self._begin()
+            self._transport.receiving.write(memoryview(fragment)[1:])
             if not control & _IS_LAST:
                 return
-            self._receiving, fragment = None, fragment[:1]
+            self._transport.receiving, fragment = None, fragment[:1]
         rest = P_DATA()
         rest.presentation_data_value_list.append((context_id, fragment))
         super().receive_primitive(rest)

@@ -1,7 +1,8 @@
 """FV-Net's cross-mammogram dual-pathway attention (equations 5 and 6)."""
 
+import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import linear, scaled_dot_product_attention
 
 from fourview.errors import FourviewError
 
@@ -23,9 +24,10 @@ class Pathway(nn.Module):
     def split(self, tokens: Tensor) -> tuple[Tensor, ...]:
         """(B, L, C) to queries, keys and values, each (B, heads, L, d)."""
         projected: Tensor = self.qkv(tokens)
-        return tuple(
-            part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in projected.chunk(3, dim=2)
-        )
+        return tuple(map(self.by_head, projected.chunk(3, dim=2)))
+
+    def by_head(self, tokens: Tensor) -> Tensor:
+        return torch.unflatten(tokens, 2, (self.heads, -1)).transpose(1, 2)
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         merged: Tensor = self.out(
@@ -47,3 +49,37 @@ class CrossAttention(nn.Module):
         return left + self.left.attend(q_left, k_right, v_right), right + self.right.attend(
             q_right, k_left, v_left
         )
+
+
+class PooledAttention:
+    """What one side gains by attending, for when only its mean and one weighted sum are wanted.
+
+    Both are linear, so the value and output projections can follow them, on one vector instead of on every
+    position. That is exact, and halves the arithmetic.
+    """
+
+    def __init__(self, own: Pathway, tokens: Tensor, other: Pathway, other_tokens: Tensor) -> None:
+        weights, biases = own.qkv.weight.chunk(3), own.qkv.bias.chunk(3)
+        other_weights, other_biases = other.qkv.weight.chunk(3), other.qkv.bias.chunk(3)
+        scale = (tokens.shape[2] // own.heads) ** -0.5
+        queries = own.by_head(linear(tokens, weights[0] * scale, biases[0] * scale))
+        keys = other.by_head(linear(other_tokens, other_weights[1], other_biases[1]))
+        self._attention = (queries @ keys.transpose(2, 3)).softmax(3)  # (B, heads, L, L)
+        self._value_weight = other_weights[2].unflatten(0, (own.heads, -1))  # (heads, d, C)
+        self._value_bias, self._out, self._others = other_biases[2], own.out, other_tokens
+
+    def mean(self) -> Tensor:
+        """(B, C)."""
+        gathered = self._attention.mean(2) @ self._others  # (B, heads, C)
+        values = (gathered.unsqueeze(2) @ self._value_weight.transpose(1, 2)).flatten(1)
+        merged: Tensor = self._out(values + self._value_bias)
+        return merged
+
+    def weigh(self, weights: Tensor) -> Tensor:
+        """(B, C) to (B, L)."""
+        inner = weights @ self._out.weight
+        constant = inner @ self._value_bias.unsqueeze(1) + weights @ self._out.bias.unsqueeze(1)
+        by_head = (inner.unflatten(1, (len(self._value_weight), 1, -1)) @ self._value_weight).squeeze(2)
+        offered = by_head @ self._others.transpose(1, 2)  # (B, heads, L)
+        weighed: Tensor = (self._attention @ offered.unsqueeze(3)).squeeze(3).sum(1) + constant
+        return weighed

@@ -1,12 +1,21 @@
 """What both networks share: feature maps, a pooled head for each breast, and Grad-CAM."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from fourview_training.recipe import Recipe
+
+Weigh = Callable[[Tensor], Tensor]
+
+
+def weigh_channels(maps: Tensor, weights: Tensor) -> Tensor:
+    """(B, 2, h, w, C) and (B, 2, C) to (B, 2, h, w)."""
+    return torch.unflatten((maps.flatten(2, 3) @ weights.unsqueeze(3)).squeeze(3), 2, maps.shape[2:4])
 
 
 class Head(nn.Module):
@@ -50,18 +59,20 @@ class Network(nn.Module, ABC):
         return torch.cat([head(features[:, i]) for i, head in enumerate(self.heads)], dim=1)
 
     def forward(self, views: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """`logit` (B, breasts), `heatmap` (B, V, h, w) and `features` (B, breasts, F)."""
-        maps = self.forward_maps(views)
-        features = self.pool(maps)
-        heatmap = self._grad_cam(maps, features).flatten(1, 2).unflatten(1, (views.shape[1], -1))
-        return self.forward_head(features), heatmap, features
+        """`logit` (B, breasts), `heatmap` (B, V, h, w) and `features` (B, breasts, F).
 
-    def _grad_cam(self, maps: Tensor, features: Tensor) -> Tensor:
-        """Pooling is a mean, so every position has the head's gradient over the number of positions."""
+        The heat map is Grad-CAM. Pooling is a mean, so each position has an equal share of the gradient.
+        """
+        features, weigh = self.summarise(views)
         gradients = torch.cat([head.gradient(features[:, i]) for i, head in enumerate(self._heads())], dim=1)
-        weights = gradients.unflatten(1, (2, -1, 1))
-        heat = torch.unflatten((maps.flatten(2, 3) @ weights).squeeze(3), 2, maps.shape[2:4])
-        return heat.relu() / (maps.shape[2] * maps.shape[3])
+        heat = weigh(gradients.unflatten(1, (2, -1)))
+        heat = heat.relu() / (heat.shape[2] * heat.shape[3])
+        return self.forward_head(features), heat.flatten(1, 2).unflatten(1, (views.shape[1], -1)), features
+
+    def summarise(self, views: Tensor) -> tuple[Tensor, Weigh]:
+        """All that inference needs of the maps: their means, and their sum over weighted channels."""
+        maps = self.forward_maps(views)
+        return self.pool(maps), partial(weigh_channels, maps)
 
     def _heads(self) -> list[Head]:
         return [head for head in self.heads if isinstance(head, Head)]
