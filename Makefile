@@ -8,7 +8,7 @@ demo: .venv/.all
 	$(BIN)/fourview demo
 
 test: .venv/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -20,21 +20,10 @@ from fourview.loader import Loader
 from fourview.repository import active_versions
 from tests.support.archives import storescp
 from tests.support.commands import fourview, is_listening, wait_for
+from tests.support.forms import SYNTAXES
 from tests.support.ports import free_port
 from tests.support.service import Service
 
-SYNTAXES = (
-    "plain",
-    "implicit",
-    "big-endian",
-    "deflated",
-    "rle",
-    "jpeg-lossless",
-    "jpeg-extended",
-    "jpeg-ls",
-    "jpeg-2000",
-    "htj2k",
-)
 _BASELINE = [sys.executable, "-m", "benchmarks.baselines"]
 
 

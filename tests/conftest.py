@@ -1,3 +1,4 @@
+import fcntl
 import os
 from pathlib import Path
 
@@ -38,9 +39,13 @@ def cache_home(tmp_path_factory):
 @pytest.fixture(scope="session")
 def demo(tmp_path_factory):
     """The folder of a finished `fourview demo`. Naming an earlier one in DEMO_DIR saves the training."""
-    folder = Path(os.environ.get("DEMO_DIR") or tmp_path_factory.mktemp("demo"))
-    if not (folder / "output.txt").exists():
-        (folder / "output.txt").write_text(fourview("demo", "--dir", folder).stdout)
+    shared = tmp_path_factory.getbasetemp()
+    shared = shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared
+    folder = Path(os.environ.get("DEMO_DIR") or shared / "demo")
+    with (shared / "demo.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "output.txt").exists():
+            (folder / "output.txt").write_text(fourview("demo", "--dir", folder).stdout)
     return folder
 
 

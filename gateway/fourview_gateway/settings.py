@@ -1,11 +1,20 @@
 """The gateway's settings: flags, then FOURVIEW_* variables, then a TOML file."""
 
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, FilePath, SecretStr, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    FilePath,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
 
 from fourview.card import Frozen
 from fourview.errors import FourviewError, explain
@@ -20,15 +29,26 @@ Listed = BeforeValidator(
 )
 
 
+def _form(pattern: str, expected: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(f"expected {expected}")
+        return value
+
+    return AfterValidator(check)
+
+
 class Settings(Frozen):
     repository: Path | None = None
     state: Path = Path("fourview-state")
-    engine: str = Field("triton", pattern=r"^(triton|in-process|grpc://\S+:\d+)$")
+    engine: Annotated[
+        str, _form(r"triton|in-process|grpc://\S+:\d+", "triton, in-process or grpc://host:port")
+    ] = "triton"
     triton_http_port: Port = 8000
     triton_grpc_port: Port = 8001
     triton_metrics_port: Port = 8002
 
-    ae_title: str = Field("FOURVIEW", pattern=f"^{AE_TITLE}$")
+    ae_title: Annotated[str, _form(AE_TITLE, "1 to 16 ASCII characters, without a backslash")] = "FOURVIEW"
     dicom_host: str = "127.0.0.1"
     dicom_port: Port = 11112
     allowed_callers: Annotated[tuple[Caller, ...], Listed] = ()

@@ -20,20 +20,9 @@ from fourview.errors import UnusableImageError
 from fourview.isolation import Child
 from fourview.preparation import prepare
 from tests.support.commands import fourview
-from tests.support.forms import set_stream, write_form
+from tests.support.forms import COMPRESSED, SYNTAXES, set_stream, write_form
 from tests.support.phantoms import changed, exam, save
 
-SYNTAXES = (
-    "plain",
-    "implicit",
-    "deflated",
-    "rle",
-    "jpeg-lossless",
-    "jpeg-extended",
-    "jpeg-ls",
-    "jpeg-2000",
-    "htj2k",
-)
 SMALL = Preprocessing(height=64, width=64)
 
 
@@ -75,7 +64,7 @@ def test_a_damaged_file_is_used_or_gives_a_reason(encoded, examine, form, damage
     assert len(exam.images) + sum(bool(image.reason) for image in exam.skipped) == 1
 
 
-@pytest.mark.parametrize("form", SYNTAXES[3:])
+@pytest.mark.parametrize("form", COMPRESSED)
 @pytest.mark.parametrize("ending", [b"", b"\xff\xd9", "zeros"])
 @pytest.mark.parametrize("share", [0.3, 0.8])
 def test_a_short_code_stream_in_a_whole_file_is_not_scored(encoded, examine, form, ending, share, tmp_path):

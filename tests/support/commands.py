@@ -46,7 +46,7 @@ def dicom_errors(path):
     return [line for line in (done.stdout + done.stderr).splitlines() if "Error" in line]
 
 
-def wait_for(condition, seconds=30):
+def wait_for(condition, seconds=60):
     """The condition's first true value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):

@@ -24,6 +24,8 @@ ENCODERS = {
     "jpeg-2000": ["gdcmconv", "--j2k"],
 }
 EDITS = {}
+COMPRESSED = ("rle", "jpeg-lossless", "jpeg-extended", "jpeg-ls", "jpeg-2000", "htj2k")
+SYNTAXES = ("plain", "implicit", "big-endian", "deflated", *COMPRESSED)
 
 
 def write_form(name, image, path):

@@ -4,7 +4,7 @@ import itertools
 import os
 import socket
 
-_candidates = itertools.count(os.getpid() * 211)
+_candidates = itertools.count(os.getpid() * 4099)
 
 
 def free_port():

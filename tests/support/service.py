@@ -16,7 +16,7 @@ from tests.support.commands import FOURVIEW, wait_for
 from tests.support.ports import free_port
 
 PORTS = ("dicom_port", "http_port", "triton_http_port", "triton_grpc_port", "triton_metrics_port")
-QUICK = {"quiet_seconds": 0.3, "incomplete_seconds": 1, "longest_retry_seconds": 0.5, "min_free_mb": 10}
+QUICK = {"quiet_seconds": 0.3, "incomplete_seconds": 2, "longest_retry_seconds": 0.5, "min_free_mb": 10}
 
 
 class Client:

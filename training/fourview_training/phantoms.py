@@ -44,7 +44,7 @@ def draw_exam(seed: int, lesions: Collection[str] = "", shape: tuple[int, int] =
             )
             if view[1:] == "MLO":  # the pectoral muscle
                 muscle = np.clip(12 * (1 - x / (0.35 * depth) - y / 0.55), 0, 1)
-                tissue += muscle * (0.58 - tissue)
+                tissue += muscle * (random.uniform(0.5, 0.8) - tissue)
             height = middle + random.uniform(-0.35, 0.45) * half_height
             if side in lesions:
                 distance = np.hypot((x - reach) * shape[1] / shape[0], y - height) / radius

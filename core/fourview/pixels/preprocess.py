@@ -47,6 +47,8 @@ def load_picture(path: Path, size: int) -> Pixels:
         image = source.brightness(max(math.floor(math.log2(max(source.shape) / size)), 0))
     rows, columns = (round(side * size / max(source.shape)) for side in source.shape)
     image = cv2.resize(image, (columns, rows), interpolation=cv2.INTER_AREA)
+    if source.voi != "none":
+        return cv2.convertScaleAbs(image, alpha=255)
     return cv2.normalize(image, np.empty(0), 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
 
 
