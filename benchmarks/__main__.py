@@ -16,7 +16,7 @@ BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
         *(speed.study, speed.images, speed.model, speed.throughput, speed.receiving, speed.cold),
-        *(load.soak, load.scale, faults),
+        *(load.soak, load.scale, load.similar, faults),
     )
 }
 

@@ -13,6 +13,8 @@ import psutil
 from benchmarks.inputs import Study
 from benchmarks.timing import compare
 from fourview_gateway.state.database import DATABASE_FILE
+from fourview_retrieval.index import Breast, Case, Index
+from fourview_retrieval.search import PATHOLOGIES
 from tests.support.archives import storescp
 from tests.support.commands import wait_for
 from tests.support.phantoms import exam
@@ -90,6 +92,25 @@ def scale(options, folder):
             compare(
                 title, contenders, 6 * options.rounds, partial(time.sleep, 0.4 if action is ingest else 0)
             )
+
+
+def similar(options, folder):
+    """Search for four views among 100,000 indexed exams, and add 100 more. The signatures are random."""
+
+    def breasts(numbers):
+        cases = (
+            Case("", str(n), "", side, PATHOLOGIES[random.integers(3)]) for n in numbers for side in "LR"
+        )
+        return [Breast(case, random.normal(1, 1, (2, 16)), b"") for case in cases]
+
+    def search():
+        for shelf in index.shelves.values():
+            index.cases(shelf.ids[shelf.search(index.project(random.normal(1, 1, (2, 16))), 0)])
+
+    random, numbers = np.random.default_rng(0), itertools.count(100_000)
+    index = Index.create(folder / "index", "random", breasts(range(100_000)))
+    compare("search", {"fourview": search}, 20 * options.rounds)
+    compare("add 100 exams", {"fourview": lambda: index.add(breasts(itertools.islice(numbers, 100)))}, 1)
 
 
 def _multiply(database, count):

@@ -9,18 +9,11 @@ import typer
 
 from fourview import __version__
 from fourview.errors import FourviewError
-from fourview_cli import data, demo, models, repository, service, studies
+from fourview_cli import data, demo, models, repository, service, similar, studies
 
-_TRAINING_PACKAGES = {
-    "lightning",
-    "matplotlib",
-    "onnx",
-    "onnxscript",
-    "safetensors",
-    "sklearn",
-    "timm",
-    "torch",
-}
+_EXTRAS = {"curvelets": "similar", "sklearn": "all"} | dict.fromkeys(
+    ("lightning", "matplotlib", "onnx", "onnxscript", "safetensors", "scipy", "timm", "torch"), "train"
+)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
@@ -30,6 +23,7 @@ for command in (
     service.serve,
     service.doctor,
     service.backfill,
+    models.pretrain,
     models.train,
     models.evaluate,
     models.export,
@@ -39,6 +33,7 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(data.app, name="data")
+app.add_typer(similar.app, name="similar")
 
 
 @app.callback(invoke_without_command=True)
@@ -61,6 +56,6 @@ def main() -> None:
     except OSError as error:
         sys.exit(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
     except ModuleNotFoundError as error:
-        if error.name not in _TRAINING_PACKAGES:
+        if error.name not in _EXTRAS:
             raise
-        sys.exit(f"error: this command needs {error.name}: install fourview's `train` extra")
+        sys.exit(f"error: this command needs {error.name}: install fourview's `{_EXTRAS[error.name]}` extra")

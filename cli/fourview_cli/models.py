@@ -1,4 +1,4 @@
-"""`fourview train`, `evaluate` and `export`."""
+"""`fourview pretrain`, `train`, `evaluate` and `export`."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -6,9 +6,35 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from fourview.errors import FourviewError
-from fourview_cli.options import Cache, Data, Json
+from fourview_cli.options import Cache, Data, Json, Overrides
 
 Runs = Annotated[list[Path], Argument(help="Folders made by `fourview train`.", show_default=False)]
+
+
+def pretrain(
+    data: Data,
+    out: Annotated[Path, Option(help="The folder to write.")],
+    recipe: Annotated[str, Option(help="default (the paper's), jigsaw-small, or a TOML file.")] = "default",
+    set_: Overrides = None,
+    compare: Annotated[
+        bool, Option("--compare", help="Instead, cross-validate the paper's four pipelines.")
+    ] = False,
+) -> None:
+    """Pre-train a backbone on jigsaw puzzles, with or without labels."""
+    from fourview_cli.tables import print_comparison
+    from fourview_training.jigsaw import compare as comparison
+    from fourview_training.jigsaw import pretrain as pretraining
+    from fourview_training.jigsaw.puzzle import ORDERS
+    from fourview_training.jigsaw.settings import Jigsaw
+    from fourview_training.recipe import load_settings
+
+    settings = load_settings(Jigsaw, recipe, set_ or ())
+    if compare:
+        print_comparison(comparison.compare(data, out, settings))
+    else:
+        accuracy = pretraining.pretrain(data, out, settings)
+        print(f"Puzzle accuracy on unseen patients: {accuracy}; chance is {1 / ORDERS:.3f}")
+    print(f"Wrote {out}")
 
 
 def train(
@@ -16,9 +42,10 @@ def train(
     data: Data,
     out: Annotated[Path, Option(help="The run's folder. An unfinished run there resumes.")],
     recipe: Annotated[str, Option(help="default, paper, demo, or a TOML file.")] = "default",
-    set_: Annotated[list[str] | None, Option("--set", help="KEY=VALUE, over the recipe.")] = None,
+    set_: Overrides = None,
     folds: Annotated[int | None, Option(min=2, help="Cross-validate: train one run for each fold.")] = None,
     fold: Annotated[int | None, Option(min=1, help="Train only this fold, counted from 1.")] = None,
+    init: Annotated[Path | None, Option(help="Start from the backbone of a `pretrain` run.")] = None,
     devices: Annotated[int, Option(min=1, help="GPUs, or CPU processes.")] = 1,
     cache: Cache = None,
 ) -> None:
@@ -31,14 +58,21 @@ def train(
     if fold and fold > (folds or 0):
         raise FourviewError("--fold must be one of --folds")
     if not folds:
-        training.train(model, data, out, settings, None, devices, cache)
+        training.train(model, data, out, settings, None, devices, cache, init)
         return
     numbers = [n for n in ([fold] if fold else range(1, folds + 1)) if not is_finished(out / f"fold-{n}")]
     if not numbers:
         raise FourviewError(f"{out} holds these folds already; choose another --out")
     for number in numbers:
         training.train(
-            model, data, out / f"fold-{number}", settings, training.Fold(number - 1, folds), devices, cache
+            model,
+            data,
+            out / f"fold-{number}",
+            settings,
+            training.Fold(number - 1, folds),
+            devices,
+            cache,
+            init,
         )
 
 

@@ -14,3 +14,5 @@ Cache = Annotated[
     Path | None, Option(help="Where preprocessed views are kept.", show_default="~/.cache/fourview/views")
 ]
 Config = Annotated[Path | None, Option(envvar="FOURVIEW_CONFIG", help="A TOML file of settings.")]
+Repository = Annotated[Path | None, Option(envvar="FOURVIEW_REPOSITORY", help="The model repository.")]
+Overrides = Annotated[list[str] | None, Option("--set", help="KEY=VALUE, over the recipe.")]

@@ -7,12 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from fourview.errors import FourviewError
-from fourview_cli.options import Json, Paths
+from fourview_cli.options import Json, Paths, Repository
 
 if TYPE_CHECKING:
     from fourview.studies import Study
-
-Repository = Annotated[Path | None, Option(envvar="FOURVIEW_REPOSITORY", help="The model repository.")]
 
 
 def inspect(
@@ -32,7 +30,7 @@ def inspect(
 
     cards = active_cards(repository) if repository else {}
     with Loader() as loader:
-        for study in _studies(paths):
+        for study in find_or_fail(paths):
             if cards:
                 prepared = prepare_for(study.uid, study.images, cards, loader)
             else:
@@ -58,12 +56,12 @@ def score(
     with closing(open_engine(engine, repository)) as models, Loader() as loader:
         if not models.cards:
             models.check()
-        for study in _studies(paths):
+        for study in find_or_fail(paths):
             result = score_study(study.uid, study.images, models, loader)
             print(result.model_dump_json(), flush=True) if json else print_result(result)
 
 
-def _studies(paths: list[Path]) -> Iterator["Study"]:
+def find_or_fail(paths: list[Path]) -> Iterator["Study"]:
     from fourview.progress import messages
     from fourview.studies import find_studies
 

@@ -1,6 +1,6 @@
 """Results for people to read."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -8,10 +8,13 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from fourview.image import SIDE_NAMES, VIEWS
+from fourview.metrics import Estimate
 from fourview.result import Result, Selection
 
 if TYPE_CHECKING:
-    from fourview_training.evaluation.metrics import Summary
+    from fourview_retrieval.query import Similar
+    from fourview_training.evaluation.summary import Summary
+    from fourview_training.jigsaw.compare import Outcome
 
 
 def print_selection(selection: Selection) -> None:
@@ -52,6 +55,38 @@ def print_evaluations(summaries: Sequence["Summary"]) -> None:
     if len(summaries) > 1:
         rows.append(("auc minus the first's", *(str(summary.auc_difference or "") for summary in summaries)))
     print_table(("", *(summary.run for summary in summaries)), rows)
+
+
+def print_comparison(outcomes: Sequence["Outcome"]) -> None:
+    rows = [("puzzle accuracy", *(str(outcome.puzzle_accuracy or "") for outcome in outcomes))]
+    for group, metrics in outcomes[0].groups.items():
+        defined = (name for name, found in metrics.items() if found.value is not None)
+        rows += [
+            (f"{name}, {group}", *(str(outcome.groups[group][name]) for outcome in outcomes))
+            for name in defined
+        ]
+    rows.append(("auc minus the first's", "", *(str(outcome.auc_difference) for outcome in outcomes[1:])))
+    rows.append(("t-test's p", *("" if o.p_value is None else f"{o.p_value:.3f}" for o in outcomes)))
+    print_table(("", *(outcome.pipeline for outcome in outcomes)), rows)
+
+
+def print_estimates(table: Mapping[str, Mapping[str, Estimate]]) -> None:
+    rows = [(name, *map(str, figures.values())) for name, figures in table.items()]
+    print_table(("", *next(iter(table.values()))), rows)
+
+
+def print_similar(similar: "Similar") -> None:
+    lines = [f"Study {similar.study_uid}" + ("" if similar.breasts else ": no breast can be compared")]
+    for side, found in similar.breasts.items():
+        lines.append(
+            f"  {SIDE_NAMES[side]}: "
+            + ", ".join(f"{share:.0%} {name}" for name, share in found.shares.items())
+        )
+        lines += [
+            f"    {case.pathology:9}  patient {case.patient_id}, study {case.study_id}"
+            for case in found.cases
+        ]
+    print(*map(_printable, lines + [f"  Picture: {similar.picture}"] * bool(similar.picture)), sep="\n")
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

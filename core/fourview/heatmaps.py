@@ -40,24 +40,18 @@ class HeatMap(Frozen):
         x, y, width, height = (
             (np.array(place.box) * [columns, rows, columns, rows]).round().astype(int).tolist()
         )
-        heat = _flip(
-            spread(np.array(self.heat), (width, height) if place.transposed else (height, width)), place
-        )
+        heat = spread(place.to_stored(np.array(self.heat)), (height, width))
         whole = np.zeros(shape[:2], np.float32)
         region = whole[y : y + height, x : x + width]
-        region[:] = (heat.T if place.transposed else heat)[: region.shape[0], : region.shape[1]]
+        region[:] = heat[: region.shape[0], : region.shape[1]]
         return whole
 
     def hang(self, picture: Pixels) -> Pixels:
         """Turn a stored image as it is read: a right breast points left, a left breast points right."""
-        upright = _flip(picture.swapaxes(0, 1) if self.placement.transposed else picture, self.placement)
+        upright = self.placement.from_stored(picture)
         return np.ascontiguousarray(upright[:, ::-1] if self.view[0] == "R" else upright)
 
 
 def spread(heat: Pixels, shape: tuple[int, ...]) -> Pixels:
     """A coarse heat map at the size of its view."""
     return np.clip(cv2.resize(heat.astype(np.float32), shape[1::-1], interpolation=cv2.INTER_CUBIC), 0, None)
-
-
-def _flip(picture: Pixels, place: Placement) -> Pixels:
-    return picture[:: -1 if place.upside_down else 1, :: -1 if place.mirrored else 1]

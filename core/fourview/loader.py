@@ -15,9 +15,7 @@ from fourview.errors import unreadable
 from fourview.isolation import Child
 from fourview.limits import DECODE_SECONDS
 from fourview.pixels.decode import NATIVE_SYNTAXES
-from fourview.pixels.preprocess import View, load_picture, load_view
-from fourview.pixels.pyramid import Pixels
-from fourview.pixels.source import pixel_digest
+from fourview.pixels.preprocess import View, load_view
 
 T = TypeVar("T")
 
@@ -61,11 +59,9 @@ class Loader:
         if busy < self.workers:
             self.view(path, settings)
 
-    def digest(self, path: Path) -> Future[str]:
-        return self._threads.submit(self._run, pixel_digest, path)
-
-    def picture(self, path: Path, size: int) -> Future[Pixels]:
-        return self._threads.submit(self._run, load_picture, path, size)
+    def submit(self, function: Callable[..., T], path: Path, *arguments: object) -> Future[T]:
+        """Run a function that decodes the file. It and its arguments must pickle."""
+        return self._threads.submit(self._run, function, path, *arguments)
 
     def forget(self, paths: set[Path]) -> None:
         with self._lock:

@@ -14,6 +14,7 @@ from fourview.image import Image, Kind
 from fourview.loader import Loader
 from fourview.pixels.preprocess import View
 from fourview.pixels.pyramid import Pixels
+from fourview.pixels.source import pixel_digest
 from fourview.result import Selection, SkippedImage, UsedImage
 
 
@@ -76,7 +77,7 @@ def _compare_copies(images: Sequence[Image], loader: Loader) -> list[Image]:
     counts = Counter(image.sop_uid for image in images)
     usable = {image.sop_uid for image in images if image.sop_uid and image.view}
     futures = {
-        image: loader.digest(image.path)
+        image: loader.submit(pixel_digest, image.path)
         for image in images
         if counts[image.sop_uid] > 1 and image.sop_uid in usable
     }

@@ -72,7 +72,7 @@ def score(prepared: Prepared, cards: Cards, engine: Engine, with_paths: bool = T
     breasts = {side: BreastScore(reason=_why_not(exam, side)) for side in SIDES}
     jobs, heat_maps = plan(exam, cards), []
     for job in jobs:
-        logits, heat = engine.infer(job.card, prepared.batch(job.views))
+        logits, heat, _ = engine.infer(job.card, prepared.batch(job.views))
         for index, (side, logit) in enumerate(zip(job.sides, highest_logits(logits), strict=True)):
             breasts[side] = _breast(job.card, logit)
             heat_maps += _heat_maps(prepared, side, heat[:, 2 * index : 2 * index + 2], breasts[side])

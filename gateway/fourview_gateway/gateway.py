@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
+from fastapi import APIRouter
 from sqlalchemy import select
 
 from fourview.engines import Engine
@@ -54,12 +55,22 @@ def run_gateway(
         metrics.registry.register(StatusCollector(status))
         services = Services(settings, spool, intake, Records(pipeline, queue), health, metrics, status)
 
+        routers = _optional_routers(pipeline)
         listener = stack.enter_context(Listener(settings, spool, intake))
         stack.enter_context(_working(pipeline, queue))
         listener.start()
         stack.callback(listener.stop)
-        stack.enter_context(serve_http(services))
+        stack.enter_context(serve_http(services, routers))
         yield services
+
+
+def _optional_routers(pipeline: Pipeline) -> list[APIRouter]:
+    if not pipeline.settings.similar_index:
+        return []
+    from fourview_gateway.similar import SimilarCases
+    from fourview_gateway.web.similar import make_router
+
+    return [make_router(SimilarCases(pipeline.settings.similar_index, pipeline))]
 
 
 def _recover(settings: Settings, database: Database, spool: Spool, outbox: Outbox) -> None:

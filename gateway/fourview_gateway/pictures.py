@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 from fourview.heatmaps import HeatMap, overlay
 from fourview.image import SIDE_NAMES, SIDES, Side
 from fourview.loader import Loader
+from fourview.pixels.preprocess import load_picture
 from fourview.pixels.pyramid import Pixels
 from fourview.result import Result
 
@@ -23,7 +24,7 @@ _LINE = 30
 
 def hung(heat_map: HeatMap, folder: Path, loader: Loader) -> tuple[Pixels, Pixels]:
     """The whole image and its heat."""
-    grey = loader.picture(folder / heat_map.file, PICTURE_SIZE).result()
+    grey = loader.submit(load_picture, folder / heat_map.file, PICTURE_SIZE).result()
     return heat_map.hang(grey), heat_map.hang(heat_map.on_image(grey.shape))
 
 

@@ -78,6 +78,7 @@ class Settings(Frozen):
     max_queue: int = Field(1000, ge=1)
     max_object_mb: int = Field(8192, ge=1)
 
+    similar_index: FilePath | None = None
     log_format: Literal["text", "json"] = "text"
 
     @property

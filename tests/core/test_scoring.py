@@ -84,7 +84,7 @@ def test_two_patients_get_no_score(score):
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_score_that_is_not_finite_is_a_failure(score, engine, value):
     broken = Only(engine, "fvnet")
-    broken._run = lambda card, views: Inference(np.array([[0, value]]), np.zeros((1, 4, 4, 4)))
+    broken._run = lambda card, views: Inference(np.array([[0, value]]), np.zeros((1, 4, 4, 4)), None)
     with pytest.raises(EngineError, match="no finite score"):
         score(exam().values(), broken)
 

@@ -4,13 +4,15 @@ import tomllib
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from pydantic import Field, ValidationError
 
 from fourview.card import Frozen, ModelName, Preprocessing
 from fourview.errors import FourviewError, explain
 from fourview.image import Kind
+
+T = TypeVar("T", bound=Frozen)
 
 _RECIPES = files(__package__) / "recipes"
 
@@ -69,7 +71,11 @@ def recipe_names() -> list[str]:
 
 def load_recipe(model: ModelName, name: str = "default", overrides: Sequence[str] = ()) -> Recipe:
     """`name` is a shipped recipe or a file; `paper` means that model's paper. Overrides are KEY=VALUE."""
-    settings = _read(f"{model}-paper" if name == "paper" else name)
+    return load_settings(Recipe, f"{model}-paper" if name == "paper" else name, overrides)
+
+
+def load_settings(kind: type[T], name: str, overrides: Sequence[str]) -> T:
+    settings = _read(name)
     for override in overrides:
         key, equals, value = (part.strip() for part in override.partition("="))
         if not equals:
@@ -80,7 +86,7 @@ def load_recipe(model: ModelName, name: str = "default", overrides: Sequence[str
                 raise FourviewError(f"--set {key}: {table} is not a table")
             holder[field] = _value(value)
     try:
-        return Recipe.model_validate(settings)
+        return kind.model_validate(settings)
     except ValidationError as error:
         raise FourviewError(f"recipe {name}: {explain(error)}") from None
 

@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 from fourview.card import CARD_FILE, Card, Frozen, ModelName
 from fourview.errors import FourviewError, explain
 from fourview_training.models import Network, build
+from fourview_training.pretrained import Pretrained
 from fourview_training.recipe import Recipe
 
 RECORD_FILE = "run.json"
@@ -34,6 +35,7 @@ class Record(Frozen):
     data_hash: str
     seen_patients: tuple[str, ...]  # hashed; trained or calibrated on
     held_out_patients: tuple[str, ...] = ()  # hashed; the fold that this run is judged on
+    init: Pretrained | None = None
     versions: Mapping[str, str] = {}
     history: tuple[Epoch, ...] = ()
 

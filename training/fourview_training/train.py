@@ -1,17 +1,13 @@
 """From a manifest and a recipe to a finished, calibrated run."""
 
 import hashlib
-import logging
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
-import torch
-from lightning import Trainer, seed_everything
+from lightning import seed_everything
 from lightning.pytorch.callbacks import ModelCheckpoint
 from safetensors.torch import save_file
 
@@ -26,9 +22,11 @@ from fourview_training.fitting import Fitting
 from fourview_training.models import Network, build
 from fourview_training.phantoms import PHANTOM_SOURCE
 from fourview_training.predict import predict, sigmoid
+from fourview_training.pretrained import Pretrained, initialise
 from fourview_training.recipe import Recipe
 from fourview_training.runs import Record, Run, patient_key
 from fourview_training.samples import Sample, load_samples
+from fourview_training.trainers import make_trainer
 
 GATE_EXAMS = 128
 _CHECKPOINT = "last.ckpt"
@@ -49,10 +47,14 @@ def train(
     fold: Fold | None = None,
     devices: int = 1,
     cache: Path | None = None,
+    init: Path | None = None,
 ) -> None:
-    """An unfinished run in `folder` resumes after its last whole epoch."""
+    """An unfinished run in `folder` resumes after its last whole epoch. `init` is a run of `pretrain`."""
     if runs.is_finished(folder):
         raise FourviewError(f"{folder} holds a finished run; choose another --out")
+    pretrained = Pretrained.load(init) if init else None
+    if pretrained:
+        recipe = recipe.model_copy(update={"backbone": pretrained.settings.backbone, "pretrained": True})
     entries = read_manifest(manifest)
     listed = splits.listed_splits(entries)
     if fold is None:
@@ -66,6 +68,7 @@ def train(
         recipe=recipe,
         data_hash=_data_hash([*training, *validation]),
         seen_patients=_patient_keys([*training, *validation]),
+        init=pretrained,
         held_out_patients=_patient_keys(held_out),
     )
     resuming = (folder / _CHECKPOINT).exists()
@@ -73,8 +76,11 @@ def train(
         raise FourviewError(f"{folder} holds an unfinished run with another recipe or other data")
 
     seed_everything(recipe.seed, workers=True, verbose=False)
-    fitting = Fitting(build(model, recipe, download=not resuming), recipe, training, validation)
-    trainer = _trainer(recipe, folder, devices)
+    fitting = Fitting(build(model, recipe, download=not (resuming or init)), recipe, training, validation)
+    if init and not resuming:
+        initialise(fitting.network, init)
+    checkpoint = ModelCheckpoint(folder, Path(_CHECKPOINT).stem, enable_version_counter=False)
+    trainer = make_trainer(recipe.epochs, recipe.mixed_precision, devices, callbacks=[checkpoint])
     if trainer.is_global_zero:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         record.save(folder)
@@ -113,32 +119,6 @@ def _divide(
                 "add patients, or change validation_share"
             )
     return training, validation, [sample for sample in samples if sample.patient in held_out]
-
-
-def _trainer(recipe: Recipe, folder: Path, devices: int) -> Trainer:
-    if 0 < torch.cuda.device_count() < devices:
-        raise FourviewError(f"--devices is {devices}, but there are {torch.cuda.device_count()} GPUs")
-    logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
-    warnings.filterwarnings("ignore", module="lightning")
-    return Trainer(
-        accelerator="cuda" if torch.cuda.is_available() else "cpu",
-        devices=devices,
-        strategy="ddp_find_unused_parameters_true" if devices > 1 else "auto",
-        precision=_precision(recipe),
-        max_epochs=recipe.epochs,
-        callbacks=[ModelCheckpoint(folder, Path(_CHECKPOINT).stem, enable_version_counter=False)],
-        logger=False,
-        enable_progress_bar=messages.is_terminal,
-        enable_model_summary=False,
-        use_distributed_sampler=False,
-    )
-
-
-def _precision(recipe: Recipe) -> Literal["bf16-mixed", "16-mixed", "32-true"]:
-    """Mixed only where the hardware has it: emulated bf16 is slower than FP32."""
-    if recipe.mixed_precision and torch.cuda.is_available():
-        return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
-    return "bf16-mixed" if recipe.mixed_precision and torch.cpu._is_avx512_bf16_supported() else "32-true"
 
 
 def _calibrate(network: Network, validation: Sequence[Sample], recipe: Recipe, card: Card) -> Card:

@@ -18,6 +18,7 @@ Cards = Mapping[ModelName, Card]
 class Inference(NamedTuple):
     logit: Pixels  # (batch, breasts)
     heatmap: Pixels  # (batch, views, h, w)
+    features: Pixels  # (batch, breasts, F)
 
 
 class Engine(ABC):

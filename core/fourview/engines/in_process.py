@@ -47,8 +47,7 @@ class InProcessEngine(Engine):
             loaded, runtime = self._runtimes[card.model]
         if loaded != card:
             raise EngineError(f"{card.model} version {card.version} has left service")
-        outputs = runtime.run(views)
-        return Inference(outputs["logit"], outputs["heatmap"])
+        return Inference(**runtime.run(views))
 
     def _load(self, card: Card) -> Runtime:
         return load_fastest(self._repository / card.model / card.version)

@@ -30,6 +30,15 @@ class Placement(Frozen):
     upside_down: bool
     mirrored: bool
 
+    def from_stored(self, picture: Pixels) -> Pixels:
+        return self._flip(picture.swapaxes(0, 1) if self.transposed else picture)
+
+    def to_stored(self, picture: Pixels) -> Pixels:
+        return self._flip(picture).swapaxes(0, 1) if self.transposed else self._flip(picture)
+
+    def _flip(self, picture: Pixels) -> Pixels:
+        return picture[:: -1 if self.upside_down else 1, :: -1 if self.mirrored else 1]
+
 
 @dataclass(frozen=True)
 class View:

@@ -2,11 +2,11 @@
 
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import uvicorn
-from fastapi import FastAPI, Request
+from fastapi import APIRouter, FastAPI, Request
 from fastapi.responses import JSONResponse, Response
 from fastapi.staticfiles import StaticFiles
 from sqlalchemy.exc import OperationalError
@@ -24,13 +24,13 @@ from fourview_gateway.web.services import Services
 _STATUSES = {UnknownStudyError: 404, FourviewError: 409, OperationalError: 503}
 
 
-def make_app(services: Services) -> FastAPI:
+def make_app(services: Services, more: Sequence[APIRouter]) -> FastAPI:
     app = FastAPI(
         title="fourview", version=__version__, description=RESEARCH_NOTICE, docs_url=None, redoc_url=None
     )
     app.state.services = services
     app.add_middleware(AccessRules, settings=services.settings)
-    for router in (api.router, stow.router, console.router):
+    for router in (api.router, stow.router, console.router, *more):
         app.include_router(router)
     app.mount("/static", StaticFiles(packages=[(__package__, "static")]))
     for kind in _STATUSES:
@@ -39,14 +39,14 @@ def make_app(services: Services) -> FastAPI:
 
 
 @contextmanager
-def serve_http(services: Services) -> Iterator[None]:
+def serve_http(services: Services, more: Sequence[APIRouter] = ()) -> Iterator[None]:
     settings = services.settings
     files = {}
     if settings.https:
         tls.server_context(settings)  # for its clear error
         files = {"ssl_certfile": settings.tls_certificate, "ssl_keyfile": settings.tls_key}
     config = uvicorn.Config(
-        make_app(services),
+        make_app(services, more),
         log_config=None,
         access_log=False,  # paths hold study UIDs, and queries hold names
         lifespan="off",

@@ -66,7 +66,15 @@ def worklist(gateway: Gateway, actor: Actor, search: Annotated[Search, Query()])
 @router.get("/studies/{study_uid:path}")
 def study(gateway: Gateway, actor: Actor, study_uid: str) -> HTMLResponse:
     detail, maps = gateway.records.study(study_uid, actor), gateway.records.heat_maps(study_uid)
-    return page("study", gateway, study=detail, maps=maps, hanging=HANGING, demo=detail.demo)
+    return page(
+        "study",
+        gateway,
+        study=detail,
+        maps=maps,
+        hanging=HANGING,
+        has_index=bool(gateway.settings.similar_index),
+        demo=detail.demo,
+    )
 
 
 @router.get("/pictures/{layer}")

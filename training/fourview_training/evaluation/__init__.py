@@ -8,8 +8,8 @@ from fourview.errors import FourviewError
 from fourview.manifest import Entry, read_manifest
 from fourview.progress import messages
 from fourview.splits import listed_splits
-from fourview_training.evaluation.metrics import Summary, summarise
 from fourview_training.evaluation.predictions import Prediction, predict_breasts
+from fourview_training.evaluation.summary import Summary, summarise
 from fourview_training.runs import Run, fold_folders, patient_key
 
 
@@ -29,7 +29,10 @@ def evaluate_runs(folders: Sequence[Path], manifest: Path, cache: Path | None = 
         predictions, seen = [], set()
         for run, rows in zip(runs, _shares(runs, entries), strict=True):
             found = predict_breasts(run, rows, cache)
-            seen |= {patient_key(p.entry.patient) for p in found} & set(run.record.seen_patients)
+            seen |= {patient_key(p.entry.patient) for p in found} & {
+                *run.record.seen_patients,
+                *(run.record.init.seen_patients if run.record.init else ()),
+            }
             predictions += found
         if seen:
             messages.print(

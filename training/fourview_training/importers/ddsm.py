@@ -29,8 +29,18 @@ def mini_ddsm(root: Path) -> Iterator[Found]:
         case = stem.partition(".")[0]
         pathology = _worst(found[case, row.choice("side", SIDE_WORDS)])
         path, cancer = files.get(stem.lower()), pathology == "malignant"
+        mask = files.get(PureWindowsPath(row.get("tumour_contour")).stem.lower())
         yield listed_image(
-            row, path, case, case, "side", "view", cancer, pathology=pathology, density=row.get("density")
+            row,
+            path,
+            case,
+            case,
+            "side",
+            "view",
+            cancer,
+            pathology=pathology,
+            density=row.get("density"),
+            mask=mask.name if mask else "",
         )
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from fourview.manifest import Entry
 from fourview_training.importers.common import Dropped, Found, by_stem, find_sheets
 
-_LINE = re.compile(r"(mdb\d{3})\s+([FGD])\s+([A-Z]+)(?:\s+([BM]))?", re.I)
+_HEIGHT = 1024  # the sheet counts rows from the bottom
+_LINE = re.compile(r"(mdb\d{3})\s+([FGD])\s+([A-Z]+)(?:\s+([BM]))?(?:\s+(\d+)\s+(\d+))?", re.I)
 
 
 def mias(root: Path) -> Iterator[Found]:
@@ -22,11 +23,13 @@ def mias(root: Path) -> Iterator[Found]:
         if name not in files:
             yield Dropped("the image file is missing", f"{sheet}, {name}")
             continue
-        density, finding, severity = max(lines, key=lambda line: line[2])  # M after B
+        density, finding, severity, x, y = max(lines, key=lambda line: line[2])  # M after B
         number = int(name[3:])
         patient = str((number + 1) // 2)
         pathology = {"M": "malignant", "B": "benign", "": "normal"}[severity]
         extra = {"density": density, "finding": finding, "pathology": pathology}
+        if x:
+            extra["lesion"] = f"{x} {_HEIGHT - 1 - int(y)}"
         yield Entry(
             patient, patient, files[name], "RMLO" if number % 2 else "LMLO", int(severity == "M"), extra
         )

@@ -15,6 +15,7 @@ async function refresh() {
       const focused = document.activeElement.id;
       part.replaceWith(latest);
       document.getElementById(focused)?.focus();
+      if (part.id === "heading") loadSimilar();
     }
     if (message.textContent === OFFLINE) say("");
   } catch {
@@ -25,6 +26,14 @@ async function refresh() {
 async function keepRefreshing() {
   if (!document.hidden) await refresh();
   setTimeout(keepRefreshing, REFRESH_MS);
+}
+
+// Apart from the page, which need not wait for the model.
+async function loadSimilar() {
+  const section = document.getElementById("similar");
+  if (!section) return;
+  const text = await (await fetch(section.dataset.from)).text();
+  section.replaceChildren(...(new DOMParser().parseFromString(text, "text/html").getElementById("similar")?.children ?? []));
 }
 
 function say(text) {
@@ -90,4 +99,5 @@ document.addEventListener("drop", async (event) => {
   const found = items.map((item) => (item.webkitGetAsEntry() ? filesIn(item.webkitGetAsEntry()) : [item.getAsFile()]));
   if (items.length) await upload((await Promise.all(found)).flat());
 });
+loadSimilar();
 if (document.querySelector("main [data-live]")) setTimeout(keepRefreshing, REFRESH_MS);

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from fourview_training.evaluation.metrics import Scores, patient_weights
+from fourview.metrics import Scores, patient_weights
 
 
 @given(st.lists(st.tuples(st.integers(0, 10), st.booleans(), st.integers(0, 3)), max_size=30))

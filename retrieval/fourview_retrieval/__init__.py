@@ -1,0 +1,1 @@
+"""Find the indexed breasts that look most like a given one."""

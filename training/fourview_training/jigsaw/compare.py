@@ -1,0 +1,174 @@
+"""The paper's four pipelines, by repeated cross-validation by patient."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from lightning import seed_everything
+from scipy.stats import ttest_ind
+
+from fourview import splits
+from fourview.card import Frozen
+from fourview.errors import FourviewError
+from fourview.heatmaps import overlay, spread
+from fourview.manifest import read_manifest
+from fourview.metrics import Estimate, Scores, estimate, patient_weights
+from fourview.pixels.pyramid import Pixels
+from fourview.progress import progress
+from fourview_training.calibration import operating_point
+from fourview_training.jigsaw.networks import PatchClassifier
+from fourview_training.jigsaw.patches import Patches, load_patches
+from fourview_training.jigsaw.pretrain import by_patient, divide, fit_puzzles
+from fourview_training.jigsaw.settings import Jigsaw
+from fourview_training.predict import sigmoid
+
+# Whether each starts from ImageNet, and whether it solves puzzles. The first is the reference.
+PIPELINES = {
+    "imagenet": (True, False),
+    "imagenet+jigsaw": (True, True),
+    "jigsaw": (False, True),
+    "scratch": (False, False),
+}
+_METRICS = ("auc", "sensitivity", "specificity")
+_EXAMPLES = 8
+
+
+class Outcome(Frozen):
+    """Means over the repeats, with 95% intervals from resampling the patients."""
+
+    pipeline: str
+    puzzle_accuracy: Estimate | None
+    groups: Mapping[str, Mapping[str, Estimate]]  # `all`, and each finding and density
+    auc_difference: Estimate  # from the reference
+    p_value: (
+        float | None
+    )  # Welch's t-test on the repeats' AUCs, which leaves out the variation between patients
+
+
+@dataclass
+class _Trials:
+    """One pipeline's held-out answers, in the order of the folds."""
+
+    solved: list[float] = field(default_factory=list)
+    logits: dict[int, list[float]] = field(default_factory=lambda: defaultdict(list))  # by repeat
+    heat: list[Pixels] = field(default_factory=list)  # of the first repeat
+
+    def scores(self) -> Pixels:
+        """(repeats, patches)."""
+        return sigmoid(np.array(list(self.logits.values())))
+
+
+def compare(manifest: Path, folder: Path, settings: Jigsaw) -> list[Outcome]:
+    """A fold's patients are seen neither in its pre-training nor in its fine-tuning."""
+    images = load_patches(read_manifest(manifest), settings)
+    if {image.entry.label for image in images if image.classifiable} != {0, 1}:
+        raise FourviewError(
+            "the comparison needs cancers with a lesion or mask column, and breasts without cancer"
+        )
+    folder.mkdir(parents=True, exist_ok=True)
+    trials, held_out = {name: _Trials() for name in PIPELINES}, list[Patches]()
+    for number, unseen in enumerate(
+        splits.folds([i.entry for i in images], settings.folds, settings.seed), 1
+    ):
+        training, validation = divide(images, unseen)
+        held_out += validation
+        for name, (imagenet, jigsaw) in progress(PIPELINES.items(), f"Fold {number} of {settings.folds}"):
+            _run(
+                training,
+                validation,
+                settings.model_copy(update={"pretrained": imagenet}),
+                jigsaw,
+                trials[name],
+            )
+
+    classified = [image for image in held_out if image.classifiable]
+    reference = _auc_draws(trials["imagenet"].scores(), classified)
+    outcomes = [_outcome(name, found, held_out, classified, reference) for name, found in trials.items()]
+    (folder / "comparison.jsonl").write_text(
+        "".join(outcome.model_dump_json() + "\n" for outcome in outcomes)
+    )
+    (folder / "grad-cam.png").write_bytes(_grad_cam_sheet(trials, classified))
+    return outcomes
+
+
+def _run(
+    training: list[Patches], validation: list[Patches], settings: Jigsaw, jigsaw: bool, trials: _Trials
+) -> None:
+    puzzles = fit_puzzles(training, settings) if jigsaw else None
+    if puzzles:
+        trials.solved += [puzzles.solved(torch.from_numpy(image.pixels[:1])) for image in validation]
+    training, validation = (
+        [image for image in part if image.classifiable] for part in (training, validation)
+    )
+    patches = torch.from_numpy(np.array([image.pixels[0] for image in training]))
+    labels = torch.tensor([image.entry.label for image in training], dtype=torch.float32)
+    for repeat in range(settings.repeats):
+        seed_everything(settings.seed + repeat, verbose=False)
+        classifier = PatchClassifier(settings)
+        if puzzles:
+            classifier.backbone.load_state_dict(puzzles.backbone.state_dict())
+        classifier.fit([patches, labels], settings.classifier_epochs, settings.classifier_batch_size)
+        with torch.no_grad():
+            maps = [classifier(torch.from_numpy(image.pixels[:1]))[0] for image in validation]
+            trials.logits[repeat] += [float(found.mean()) for found in maps]
+            trials.heat += [(found - classifier.head.bias).relu().numpy() for found in maps if not repeat]
+
+
+def _outcome(
+    name: str, trials: _Trials, held_out: list[Patches], images: list[Patches], reference: Pixels
+) -> Outcome:
+    """As in the paper, Youden's point is taken on the held-out scores, which flatters it."""
+    scores, labels = trials.scores(), np.array([image.entry.label for image in images])
+    flags = np.array([row >= operating_point(row, labels) for row in scores])
+    members = {"all": np.ones(len(images), bool)}
+    for column in ("finding", "density"):
+        values = np.array([image.entry.extra.get(column, "") for image in images])
+        members |= {f"{column}={value}": values == value for value in sorted(set(values) - {""})}
+    groups = {}
+    for group, chosen in members.items():
+        draws = _draws(scores[:, chosen], flags[:, chosen], [images[i] for i in np.flatnonzero(chosen)])
+        groups[group] = {
+            metric: estimate(draws[..., i].mean(axis=1).tolist()) for i, metric in enumerate(_METRICS)
+        }
+    aucs = _auc_draws(scores, images)
+    p_value = float(ttest_ind(aucs[0], reference[0], equal_var=False).pvalue)
+    return Outcome(
+        pipeline=name,
+        puzzle_accuracy=by_patient(held_out, trials.solved) if trials.solved else None,
+        groups=groups,
+        auc_difference=estimate((aucs - reference).mean(axis=1).tolist()),
+        p_value=p_value if name != "imagenet" and np.isfinite(p_value) else None,
+    )
+
+
+def _draws(scores: Pixels, flags: Pixels, images: Sequence[Patches]) -> Pixels:
+    """(resamples, repeats, metrics)."""
+    labels = np.array([image.entry.label for image in images])
+    repeats = [Scores(row, labels, flagged) for row, flagged in zip(scores, flags, strict=True)]
+    measured = (
+        [r.measure(weights) for r in repeats]
+        for weights in patient_weights([i.entry.patient for i in images])
+    )
+    return np.array([[[values[name] for name in _METRICS] for values in draw] for draw in measured])
+
+
+def _auc_draws(scores: Pixels, images: Sequence[Patches]) -> Pixels:
+    return _draws(scores, scores > 0.5, images)[..., 0]
+
+
+def _grad_cam_sheet(trials: Mapping[str, _Trials], images: Sequence[Patches]) -> bytes:
+    """A column for each of some cancers: the patch, and below it each pipeline's heat."""
+    columns = []
+    for index in [i for i, image in enumerate(images) if image.entry.label][:_EXAMPLES]:
+        patch = cv2.resize(images[index].pixels[0], (192, 192))
+        cells = [np.dstack([patch] * 3)]
+        for name, found in trials.items():
+            heat = found.heat[index]
+            cells.append(overlay(patch, spread(heat / max(heat.max(), 1e-12), patch.shape)))
+            cv2.putText(cells[-1], name, (4, 16), cv2.FONT_HERSHEY_SIMPLEX, 0.5, (0, 255, 255))
+        columns.append(np.vstack(cells))
+    return cv2.imencode(".png", np.hstack(columns)[..., ::-1])[1].tobytes()
