@@ -2,9 +2,10 @@
 
 import logging
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
@@ -15,6 +16,7 @@ from fourview.exam import Exam, assemble
 from fourview.heatmaps import HeatMap
 from fourview.image import Image
 from fourview.loader import Loader
+from fourview.preparation import Prepared
 from fourview.result import Result, Selection
 from fourview.scoring import Scored, accepted_kinds, first_card, is_demo, prepare_for, score
 from fourview_gateway import lifecycle
@@ -58,6 +60,7 @@ class Pipeline:
     health: EngineHealth
     outbox: Outbox
     metrics: Metrics
+    _recent: deque[tuple[object, Scored]] = field(default_factory=lambda: deque(maxlen=16))
 
     def head_start(self, image: Image) -> None:
         """Start preprocessing while the image is still being made durable."""
@@ -103,13 +106,23 @@ class Pipeline:
                 snapshot, lifecycle.pending(selection, old.revision if old else 0, is_demo(cards)), until
             )
 
-        with self.metrics.stage("inference"):
-            scored = score(prepared, cards, self.health.engine, with_paths=False)
-        if scored.heat_maps:
-            self.health.succeeded()
+        scored = self._score(prepared, cards)
         if standing and lifecycle.says_the_same(scored.result, standing):
             return self._keep(snapshot, standing, exam, scored.heat_maps)
         return self._revise(snapshot, scored, exam, identity)
+
+    def _score(self, prepared: Prepared, cards: Cards) -> Scored:
+        """A twin or a dose report that lands meanwhile makes the work stale, but need not repeat it."""
+        key = (lifecycle.basis(prepared.exam), [card.model_dump_json() for card in cards.values()])
+        scored = next((scored for known, scored in [*self._recent] if known == key), None)
+        if scored is None:
+            with self.metrics.stage("inference"):
+                scored = score(prepared, cards, self.health.engine, with_paths=False)
+            if scored.heat_maps:
+                self.health.succeeded()
+                self._recent.append((key, scored))
+        skipped = prepared.selection(with_paths=False).skipped
+        return scored._replace(result=scored.result.model_copy(update={"skipped": skipped}))
 
     def _wait(self, snapshot: _Snapshot, shown: Result, until: float) -> None:
         with self._changing(snapshot) as (_, study):
@@ -184,16 +197,11 @@ class Pipeline:
                 snapshot, Scored(result, []), exam, Identity.read(deciding_image(exam).path), reason
             )
         with self._changing(snapshot) as (_, study):
-            study.failures, study.due_at = (
-                failures,
-                time.time() + back_off(failures, self.settings.longest_retry_seconds),
-            )
+            study.failures = failures
+            study.due_at = time.time() + back_off(failures, self.settings.longest_retry_seconds)
             if failures >= MAX_FAILURES:
-                study.state, study.error, study.due_at = (
-                    "set_aside",
-                    f"cannot write the report: {reason}",
-                    None,
-                )
+                study.state, study.due_at = "set_aside", None
+                study.error = f"cannot write the report: {reason}"
         return None
 
     def _busy_until(self, study: Study, complete: bool) -> float | None:
@@ -211,10 +219,8 @@ class Pipeline:
                 raise _StaleError
             predecessor = next((r.report for r in reversed(study.revisions) if r.report_uid), None)
             revision = study.revisions[-1]
-            result, heat_maps = (
-                Result.model_validate_json(revision.result),
-                HEAT_MAPS.validate_json(revision.heat_maps),
-            )
+            result = Result.model_validate_json(revision.result)
+            heat_maps = HEAT_MAPS.validate_json(revision.heat_maps)
         sheet = None
         if self.settings.send_heat_maps and heat_maps:
             sheet = contact_sheet(result, heat_maps, self.spool.images, self.loader)
