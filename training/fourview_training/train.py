@@ -14,7 +14,7 @@ from safetensors.torch import save_file
 from fourview import splits
 from fourview.card import Card, ModelName
 from fourview.errors import FourviewError
-from fourview.manifest import read_manifest
+from fourview.manifest import read_manifest, write_manifest
 from fourview.progress import messages
 from fourview_training import runs
 from fourview_training.calibration import fit_platt, operating_point
@@ -84,6 +84,10 @@ def train(
     if trainer.is_global_zero:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         record.save(folder)
+        if fold:
+            tested = {sample.patient for sample in held_out}
+            names = {entry.patient: "test" if entry.patient in tested else "train" for entry in entries}
+            write_manifest(splits.with_splits(entries, names), folder / "split.csv")
         verb = "Resuming" if resuming else "Training"
         messages.print(f"{verb} {model} on {len(training)} samples, with {len(validation)} for validation")
     trainer.fit(fitting, ckpt_path=folder / _CHECKPOINT if resuming else None)
