@@ -140,10 +140,11 @@ def _service(options, folder):
 
         def through(sent):
             logged, started = service.log.stat().st_size, sent.send(service.settings.dicom_port)
-            while service.study(sent.uid)["status"] != "scored":
+            while True:
                 while logged == (logged := service.log.stat().st_size):  # polling the API would take a core
-                    time.sleep(0.002)
-            return started
+                    time.sleep(0.005)
+                if service.study(sent.uid)["status"] == "scored":
+                    return started
 
         yield through
 

@@ -113,7 +113,6 @@ class Service(Client):
 
     def __exit__(self, *_):
         self.stop()
-        self.http.close()
 
 
 @contextmanager

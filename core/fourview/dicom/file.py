@@ -76,7 +76,7 @@ def read_file(path: Path, last_tag: int = PIXEL_DATA - 1) -> DicomFile:
         syntax = UID(text(meta, "TransferSyntaxUID") or ImplicitVRLittleEndian)
         start = origin = stream.tell()
         if syntax == DeflatedExplicitVRLittleEndian:
-            stream, origin = _LimitedStream(io.BytesIO(_inflate(file, MAX_HEADER_BYTES + 1))), 0
+            stream, origin = _LimitedStream(_InflatedHeader(file)), 0
         header = _parse(stream, syntax, lambda tag: tag > last_tag)
         _check_depth(header, 0)
         return DicomFile(path, header, syntax, start, stream.tell() - origin)
@@ -119,6 +119,24 @@ class _LimitedStream:
     def read(self, size: int) -> bytes:
         require_within(self.tell() + size, MAX_HEADER_BYTES, "bytes of header")
         return self._stream.read(size)
+
+
+class _InflatedHeader(io.BytesIO):
+    """Inflates little more than is read."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        super().__init__()
+        self._file, self._start, self._size = file, file.tell(), 0
+
+    def read(self, size: int | None = 0, /) -> bytes:
+        position = self.tell()
+        if position + (size or 0) > self._size:
+            self._size = 2 * (position + (size or 0)) + 2**14
+            self._file.seek(self._start)
+            self.seek(0)
+            self.write(_inflate(self._file, self._size))
+            self.seek(position)
+        return super().read(size)
 
 
 def _inflate(file: BinaryIO, size: int) -> bytes:
