@@ -6,6 +6,7 @@ import imagecodecs
 import numpy as np
 from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate
+from pydicom.pixels import pixel_array
 
 from tests.support.commands import run
 
@@ -33,7 +34,7 @@ def write_form(name, image, path):
     image = copy.deepcopy(image)
     edit, _, encoder = ("", "", name) if name in ENCODERS else name.partition("+")
     if edit:
-        EDITS[edit](image, np.frombuffer(image.PixelData, "<u2").reshape(image.Rows, image.Columns))
+        EDITS[edit](image, pixel_array(image))
     plain = path.with_suffix(".plain") if encoder else path
     image.save_as(plain, enforce_file_format=True)
     if encoder:
