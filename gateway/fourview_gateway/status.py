@@ -44,8 +44,7 @@ def read_status(pipeline: Pipeline, queue: StudyQueue) -> Status:
                 name: QueueStatus(studies=count, oldest_seconds=age) for name, (count, age) in depths.items()
             },
             set_aside=session.scalar(select(func.count()).where(Study.state == "set_aside")) or 0,
-            undelivered=dict.fromkeys(pipeline.outbox.destinations, 0)
-            | dict(session.execute(waiting).tuples().all()),
+            undelivered=dict.fromkeys(pipeline.outbox.destinations, 0) | dict(session.execute(waiting).all()),
             disk_free_bytes=pipeline.spool.free_bytes(),
             accepting=pipeline.spool.has_room() and not queue.is_full(session, backfill=False),
         )

@@ -1,13 +1,20 @@
+import itertools
+
 import cv2
 import numpy as np
 import pytest
 
 from fourview.card import Preprocessing
 from fourview.dicom.describe import describe
+from fourview.engines import Engine, Inference
 from fourview.heatmaps import HeatMap
 from fourview.pixels.preprocess import load_picture, load_view
 from fourview.scoring import prepare_for, score
-from fourview_training.phantoms import SHAPE, draw_exam
+from fourview_training.phantoms import SHAPE, draw_exam, write_data_set
+from fourview_training.predict import run_network
+from fourview_training.recipe import load_recipe
+from fourview_training.runs import Run
+from fourview_training.train import train
 from tests.support.forms import write_form
 from tests.support.phantoms import exam, save
 
@@ -28,18 +35,26 @@ def test_heat_returns_to_the_stored_pixels_and_hangs_as_usual(view, form, tmp_pa
     assert np.hypot(*(peak(heat_map.hang(stored)) - (x, y))) < radius / 2
 
 
-def test_the_models_heat_peaks_on_the_lesion_in_the_original_image(engine, loader, tmp_path):
-    """The demo's maps have 4x4 cells, each three times as wide as a lesion, so not every peak can hit."""
-    for side in "LR":
-        radii = []
-        for seed in range(7000, 7010):
-            images = [describe(path) for path in save(list(exam(side, seed).values()), tmp_path)]
-            scored = score(prepare_for("1", images, engine.cards, loader), engine.cards, engine)
-            for phantom, found in zip(draw_exam(seed, side), scored.heat_maps, strict=True):
-                if phantom.lesion:
-                    radii.append(
-                        np.hypot(*(peak(found.on_image(SHAPE)) - phantom.lesion[:2])) / phantom.lesion[2]
-                    )
-                else:
-                    assert np.max(found.heat) < 0.5
-        assert np.median(radii) < 1
+class Unexported(Engine):
+    def __init__(self, run):
+        self.cards, self._network = {"fvnet": run.card}, run.network()
+
+    def _run(self, card, views):
+        return Inference(*run_network(self._network, views))
+
+
+def test_a_models_heat_peaks_on_the_lesion_in_the_original_image(loader, tmp_path):
+    """At 384 pixels a cell of the map is about as wide as a lesion; the demo's are three times that."""
+    recipe = load_recipe(
+        "fvnet", "demo", ["view_size=384", "epochs=1", "batch_size=2", "validation_share=0.1"]
+    )
+    train("fvnet", write_data_set(tmp_path / "phantoms", range(100)), tmp_path / "run", recipe)
+    engine = Unexported(Run.load(tmp_path / "run"))
+    for side, seed in itertools.product("LR", range(7000, 7005)):
+        images = [describe(path) for path in save(list(exam(side, seed).values()), tmp_path)]
+        scored = score(prepare_for("1", images, engine.cards, loader), engine.cards, engine)
+        for phantom, found in zip(draw_exam(seed, side), scored.heat_maps, strict=True):
+            if phantom.lesion:
+                assert np.hypot(*(peak(found.on_image(SHAPE)) - phantom.lesion[:2])) < phantom.lesion[2]
+            else:
+                assert np.max(found.heat) < 0.5
