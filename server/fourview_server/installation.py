@@ -62,4 +62,5 @@ def find_triton() -> Installation:
 
 def install_backend(name: str, folder: Path) -> None:
     folder.mkdir(parents=True)
+    (folder / "__pycache__").touch()  # blocks the cache, whose writing would make Triton reload the model
     (folder / "model.py").write_bytes((files(__package__) / "backends" / f"{name}.py").read_bytes())

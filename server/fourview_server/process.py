@@ -66,10 +66,7 @@ class TritonProcess:
             # Clients then look the name up again, and find new replicas.
             *["--grpc-max-connection-age=60000"] * (host != LOOPBACK),
         ]
-        environment = installation.environment() | {
-            "TMPDIR": str(self._scratch),
-            "PYTHONDONTWRITEBYTECODE": "1",  # a __pycache__ in the repository would make Triton reload
-        }
+        environment = installation.environment() | {"TMPDIR": str(self._scratch)}
         output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         self._process = guard.start(self._scratch, command, env=environment, **output)
         self._relay = threading.Thread(

@@ -74,10 +74,10 @@ def is_gone(process):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_nothing_outlives_serve(repository, tmp_path, number):
-    service = Service(tmp_path, repository).start()
-    processes = service.descendants()
-    assert len(service.descendants("triton")) == 4
-    assert service.stop(number) == (0 if number == signal.SIGTERM else -number)
+    with Service(tmp_path, repository) as service:
+        processes = service.descendants()
+        assert len(service.descendants("triton")) == 4
+        assert service.stop(number) == (0 if number == signal.SIGTERM else -number)
     wait_for(lambda: all(map(is_gone, processes)))
 
 
