@@ -1,6 +1,5 @@
 """Choose a model for each breast, run it, and make the result."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -85,6 +84,11 @@ def score_study(study_uid: str, images: Sequence[Image], engine: Engine, loader:
     return score(prepare_for(study_uid, images, cards, loader), cards, engine).result
 
 
+def sigmoid(logits: Pixels) -> Pixels:
+    scores: Pixels = 0.5 + 0.5 * np.tanh(logits / 2)
+    return scores
+
+
 def highest_logits(passes: Pixels) -> list[float]:
     """A breast gets the highest score of its passes, so that no tissue goes unseen."""
     return [float(logit) for logit in passes.max(axis=0)]
@@ -98,7 +102,7 @@ def make_result(selection: Selection, breasts: Mapping[Side, BreastScore], demo:
 
 
 def _breast(card: Card, logit: float) -> BreastScore:
-    probability = round(0.5 + 0.5 * math.tanh(logit / 2), 6)
+    probability = round(float(sigmoid(np.array(logit))), 6)
     return BreastScore(
         score=probability,
         flagged=None if card.threshold is None else probability >= card.threshold,

@@ -7,7 +7,7 @@ import numpy as np
 
 from fourview.parity import CHANGED_FLAGS, drift
 from fourview.pixels.pyramid import Pixels
-from fourview_training.predict import sigmoid
+from fourview.scoring import sigmoid
 
 _BATCH_SIZES = (1, 2, 3)  # in turn, so that exams meet each batch position
 

@@ -21,10 +21,10 @@ def score(engine, loader, tmp_path):
 
 class Only(Engine):
     def __init__(self, engine, model):
-        self.cards, self._run = {model: engine.cards[model]}, engine._run
+        self.cards, self._engine = {model: engine.cards[model]}, engine
 
     def _run(self, card, views):
-        raise NotImplementedError
+        return self._engine.infer(card, views)
 
 
 @pytest.mark.parametrize("model", ["fvnet", "dualview"])

@@ -12,7 +12,7 @@ import tritonclient.http
 from PIL import Image
 from tritonclient.utils import InferenceServerException
 
-from fourview_training.predict import sigmoid
+from fourview.scoring import sigmoid
 from tests.support import service
 from tests.support.commands import fourview, json_lines
 from tests.support.forms import write_form

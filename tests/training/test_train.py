@@ -14,12 +14,12 @@ from hypothesis import strategies as st
 from fourview.card import Card, Preprocessing
 from fourview.errors import FourviewError
 from fourview.manifest import read_manifest, write_manifest
+from fourview.scoring import sigmoid
 from fourview_training.batches import EpochSampler
 from fourview_training.calibration import fit_platt, operating_point
 from fourview_training.evaluation import evaluate_runs
 from fourview_training.evaluation.report import write_report
 from fourview_training.fitting import rate_factor
-from fourview_training.predict import sigmoid
 from fourview_training.recipe import load_recipe, recipe_names
 from fourview_training.runs import Run, patient_key
 from fourview_training.samples import load_samples

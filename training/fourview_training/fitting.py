@@ -17,10 +17,11 @@ from torch.utils.data import DataLoader
 from fourview.errors import FourviewError
 from fourview.loader import core_count
 from fourview.progress import messages
+from fourview.scoring import sigmoid
 from fourview_training.batches import EpochSampler, TrainingSet
 from fourview_training.models import Network
 from fourview_training.models.contrast import contrastive_loss
-from fourview_training.predict import predict, sigmoid
+from fourview_training.predict import predict
 from fourview_training.recipe import Recipe
 from fourview_training.runs import Epoch
 from fourview_training.samples import Sample

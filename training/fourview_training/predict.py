@@ -23,8 +23,3 @@ def run_network(network: Network, views: Pixels) -> tuple[Pixels, ...]:
 def predict(network: Network, samples: Iterable[Sample]) -> Pixels:
     """(samples, breasts)."""
     return np.array([highest_logits(run_network(network, sample.pixels())[0]) for sample in samples])
-
-
-def sigmoid(logits: Pixels) -> Pixels:
-    scores: Pixels = 0.5 + 0.5 * np.tanh(logits / 2)
-    return scores

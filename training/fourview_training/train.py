@@ -16,12 +16,13 @@ from fourview.card import Card, ModelName
 from fourview.errors import FourviewError
 from fourview.manifest import read_manifest, write_manifest
 from fourview.progress import messages
+from fourview.scoring import sigmoid
 from fourview_training import runs
 from fourview_training.calibration import fit_platt, operating_point
 from fourview_training.fitting import Fitting
 from fourview_training.models import Network, build
 from fourview_training.phantoms import PHANTOM_SOURCE
-from fourview_training.predict import predict, sigmoid
+from fourview_training.predict import predict
 from fourview_training.pretrained import Pretrained, initialise
 from fourview_training.recipe import Recipe
 from fourview_training.runs import Record, Run, patient_key

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from fourview.manifest import Entry
 from fourview.progress import progress
+from fourview.scoring import sigmoid
 from fourview.sheets import write_rows
-from fourview_training.predict import predict, sigmoid
+from fourview_training.predict import predict
 from fourview_training.runs import Run
 from fourview_training.samples import Sample, load_samples
 

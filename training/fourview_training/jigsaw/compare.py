@@ -19,12 +19,12 @@ from fourview.manifest import read_manifest
 from fourview.metrics import Estimate, Scores, estimate, patient_weights
 from fourview.pixels.pyramid import Pixels
 from fourview.progress import progress
+from fourview.scoring import sigmoid
 from fourview_training.calibration import operating_point
 from fourview_training.jigsaw.networks import PatchClassifier
 from fourview_training.jigsaw.patches import Patches, load_patches
 from fourview_training.jigsaw.pretrain import by_patient, divide, fit_puzzles
 from fourview_training.jigsaw.settings import Jigsaw
-from fourview_training.predict import sigmoid
 
 # Whether each starts from ImageNet, and whether it solves puzzles. The first is the reference.
 PIPELINES = {
