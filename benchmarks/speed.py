@@ -15,7 +15,8 @@ from benchmarks.inputs import Study
 from benchmarks.timing import compare
 from fourview.card import Preprocessing
 from fourview.dicom.describe import describe
-from fourview.engines.runtimes import import_openvino, load_fastest
+from fourview.engines.openvino_cpu import import_openvino
+from fourview.engines.runtimes import load_fastest
 from fourview.loader import Loader
 from fourview.repository import active_versions
 from tests.support.archives import storescp

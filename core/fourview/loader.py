@@ -1,6 +1,5 @@
 """Decode and preprocess images on every core, remembering the latest views."""
 
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
@@ -16,21 +15,19 @@ from fourview.isolation import Child
 from fourview.limits import DECODE_SECONDS
 from fourview.pixels.decode import NATIVE_SYNTAXES
 from fourview.pixels.preprocess import View, load_view
+from fourview.workload import core_count
 
 T = TypeVar("T")
 
 REMEMBERED_VIEWS = 256  # 100 MB at 640x640
-
-
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_MOST_WORKERS = 16
 
 
 class Loader:
     """Uncompressed DICOM is read in a thread; everything else meets its decoder in a child process."""
 
     def __init__(self, workers: int = 0, decode_seconds: float = DECODE_SECONDS) -> None:
-        self.workers = workers or min(max(core_count(), 2), 16)
+        self.workers = min(workers or max(core_count(), 2), _MOST_WORKERS)
         self._threads = ThreadPoolExecutor(self.workers, "loader")
         self._children = [Child(decode_seconds) for _ in range(self.workers)]
         self._idle: LifoQueue[Child] = LifoQueue()

@@ -1,6 +1,6 @@
 """The parity gate: a faster path counts only if it agrees with FP32 PyTorch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,7 @@ from fourview.pixels.pyramid import Pixels
 from fourview.scoring import sigmoid
 
 _BATCH_SIZES = (1, 2, 3)  # in turn, so that exams meet each batch position
+_OUTPUT_TOLERANCE = 0.005  # of an exam's largest value
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,17 @@ class Gate:
     def can_fail(self) -> bool:
         """A model that gives every exam the same logits would pass any precision."""
         return drift(np.roll(self._reference, 1, axis=0), self._reference) > 1
+
+
+def differing_outputs(outputs: Mapping[str, Pixels], reference: Mapping[str, Pixels]) -> list[str]:
+    """Those that differ on most exams. On a few, a heat map may jump where a head's ReLU is just at zero."""
+
+    def differs(found: Pixels, expected: Pixels) -> bool:
+        errors, peaks = (np.abs(a).reshape(len(a), -1).max(axis=1) for a in (found - expected, expected))
+        shares = errors / (peaks + 1e-3 * peaks.max() + 1e-9)
+        return bool((shares <= _OUTPUT_TOLERANCE).mean() < 0.5)
+
+    return [name for name in reference if differs(outputs[name], reference[name])]
 
 
 def _in_batches(run: Callable[[Pixels], Pixels], exams: Pixels) -> Pixels:

@@ -12,7 +12,7 @@ from fourview.parity import CANARIES, canaries
 from fourview.progress import messages
 from fourview.repository import FP16_FILE, ONNX_FILE, OUTPUTS, activate, versions
 from fourview_export.fp16 import write_emulation, write_fp16
-from fourview_export.gate import Gate
+from fourview_export.gate import Gate, differing_outputs
 from fourview_export.graph import write_onnx
 from fourview_training.predict import run_network
 from fourview_training.runs import VALIDATION_FILE, Run
@@ -29,9 +29,15 @@ def publish(run: Run, repository: Path) -> Card:
         write_onnx(network, run.card, staged / ONNX_FILE)
         with np.load(run.folder / VALIDATION_FILE) as saved:
             gate = Gate(lambda views: run_network(network, views)[0], saved["views"], run.card.threshold)
+        drawn = canaries(run.card, CANARIES)
+        outputs = dict(zip(OUTPUTS, run_network(network, drawn), strict=True))
+        for runtime in (OnnxRuntime(staged / ONNX_FILE), load_runtime(staged, "f32")):
+            if not _passes(gate, runtime):
+                raise FourviewError("the exported model fails the parity gate in FP32, and is not published")
+            if wrong := differing_outputs(runtime.run(drawn), outputs):
+                raise FourviewError(f"{runtime.name} gives a wrong {wrong[0]}; the model is not published")
         precisions = _passing_precisions(gate, staged)
 
-        outputs = dict(zip(OUTPUTS, run_network(network, canaries(run.card, CANARIES)), strict=True))
         number = max((int(folder.name) for folder in versions(repository, model)), default=0) + 1
         measured = {
             "version": str(number),
@@ -44,25 +50,27 @@ def publish(run: Run, repository: Path) -> Card:
         return activate(staged.rename(repository / model / str(number)))
 
 
-def _passing_precisions(gate: Gate, version: Path) -> list[Precision]:
-    def passes(runtime: Runtime, name: str = "") -> bool:
-        verdict = gate.judge(lambda views: runtime.run(views)["logit"])
-        messages.print(f"  {name or runtime.name} {verdict}")
-        return verdict.passed
+def _passes(gate: Gate, runtime: Runtime, name: str = "") -> bool:
+    verdict = gate.judge(lambda views: runtime.run(views)["logit"])
+    messages.print(f"  {name or runtime.name} {verdict}")
+    return verdict.passed
 
-    if not (passes(OnnxRuntime(version / ONNX_FILE)) and passes(load_runtime(version, "f32"))):
-        raise FourviewError("the exported model fails the parity gate in FP32, and is not published")
+
+def _passing_precisions(gate: Gate, version: Path) -> list[Precision]:
+    """Of a model that has passed in FP32."""
     if not gate.can_fail():
         messages.print("  the logits barely differ between exams, so the gate proves no lower precision")
         return ["f32"]
 
     write_fp16(version / ONNX_FILE, version / FP16_FILE)
     passing = [
-        name for name in available_precisions() if name == "f32" or passes(load_runtime(version, name))
+        name for name in available_precisions() if name == "f32" or _passes(gate, load_runtime(version, name))
     ]
     if not has_cuda():
         write_emulation(version / FP16_FILE, emulation := version.parent / "emulation.onnx")
-        if passes(OnnxRuntime(emulation, optimized=False), "FP16, with its rounding emulated on the CPU,"):
+        if _passes(
+            gate, OnnxRuntime(emulation, optimized=False), "FP16, with its rounding emulated on the CPU,"
+        ):
             passing.append("f16")
     if "f16" not in passing:
         (version / FP16_FILE).unlink()

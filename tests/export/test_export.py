@@ -80,7 +80,7 @@ def test_a_lower_precision_needs_both_the_gate_and_the_canary(version, monkeypat
     real = runtimes.OnnxRuntime(version / ONNX_FILE)
 
     def chosen(precisions, error):
-        def load(_, precision):
+        def load(_, precision, workload):
             run = (
                 real.run if precision == "f32" else lambda views: {"logit": real.run(views)["logit"] + error}
             )

@@ -15,9 +15,9 @@ from torch.optim.lr_scheduler import LambdaLR, ReduceLROnPlateau
 from torch.utils.data import DataLoader
 
 from fourview.errors import FourviewError
-from fourview.loader import core_count
 from fourview.progress import messages
 from fourview.scoring import sigmoid
+from fourview.workload import core_count
 from fourview_training.batches import EpochSampler, TrainingSet
 from fourview_training.models import Network
 from fourview_training.models.contrast import contrastive_loss

@@ -11,6 +11,7 @@ from fourview.card import Card, ModelName
 from fourview.errors import EngineError, FourviewError
 from fourview.parity import canaries, check_canaries
 from fourview.pixels.pyramid import Pixels
+from fourview.workload import Workload
 
 Cards = Mapping[ModelName, Card]
 
@@ -51,7 +52,7 @@ class Engine(ABC):
     def _run(self, card: Card, views: Pixels) -> Inference: ...
 
 
-def open_engine(name: str, repository: Path | None) -> Engine:
+def open_engine(name: str, repository: Path | None, workload: Workload | None = None) -> Engine:
     """`in-process`, or `grpc://host:port[,host:port]`, which has no cards until `check` succeeds."""
     if name.startswith("grpc://"):
         from fourview.engines.triton import TritonEngine
@@ -63,4 +64,4 @@ def open_engine(name: str, repository: Path | None) -> Engine:
         raise FourviewError("give --repository DIR, or --engine grpc://host:port")
     from fourview.engines.in_process import InProcessEngine
 
-    return InProcessEngine(repository)
+    return InProcessEngine(repository, workload)

@@ -10,6 +10,7 @@ from fourview.engines.runtimes import Runtime, load_fastest
 from fourview.errors import EngineError, FourviewError
 from fourview.pixels.pyramid import Pixels
 from fourview.repository import active_cards
+from fourview.workload import Workload
 
 log = logging.getLogger(__name__)
 
@@ -17,8 +18,8 @@ log = logging.getLogger(__name__)
 class InProcessEngine(Engine):
     """A model is loaded when it is first needed."""
 
-    def __init__(self, repository: Path) -> None:
-        self._repository = repository
+    def __init__(self, repository: Path, workload: Workload | None = None) -> None:
+        self._repository, self._workload = repository, workload
         self._runtimes: dict[str, tuple[Card, Runtime]] = {}
         self._lock = threading.Lock()
         self.cards = self._loadable = self._seen = active_cards(repository)
@@ -50,4 +51,4 @@ class InProcessEngine(Engine):
         return Inference(**runtime.run(views))
 
     def _load(self, card: Card) -> Runtime:
-        return load_fastest(self._repository / card.model / card.version)
+        return load_fastest(self._repository / card.model / card.version, self._workload)

@@ -4,18 +4,16 @@ import importlib.util
 import logging
 import os
 import shutil
-import sys
-import threading
 from pathlib import Path
 from typing import Any, Protocol
 
-import numpy as np
-
 from fourview.card import Card, Precision
+from fourview.engines.openvino_cpu import OpenVino, import_openvino
 from fourview.errors import EngineError
 from fourview.parity import canaries, check_canaries
 from fourview.pixels.pyramid import Pixels
 from fourview.repository import FP16_FILE, INPUT, ONNX_FILE, OUTPUTS
+from fourview.workload import Workload
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +25,14 @@ class Runtime(Protocol):
 
 
 class OnnxRuntime:
-    def __init__(self, model: Path, on_gpu: bool = False, optimized: bool = True) -> None:
+    def __init__(
+        self, model: Path, on_gpu: bool = False, optimized: bool = True, workload: Workload | None = None
+    ) -> None:
         onnxruntime = import_onnxruntime()
         options = onnxruntime.SessionOptions()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        if workload:
+            options.intra_op_num_threads = workload.threads
         if not optimized:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         providers = [("CUDAExecutionProvider", {"use_tf32": 0})] * on_gpu + ["CPUExecutionProvider"]
@@ -41,47 +43,25 @@ class OnnxRuntime:
         return dict(zip(OUTPUTS, self._session.run(OUTPUTS, {INPUT: views}), strict=True))
 
 
-class OpenVino:
-    """Compiled for one exam at a time: on a CPU a static shape is faster than a batch."""
-
-    def __init__(self, model: Path, precision: Precision) -> None:
-        self.name = f"OpenVINO {precision}"
-        core = import_openvino().Core()
-        graph = core.read_model(model)
-        graph.reshape([1, *graph.input().partial_shape.get_min_shape()[1:]])
-        settings = {
-            "INFERENCE_PRECISION_HINT": precision,
-            "PERFORMANCE_HINT": "LATENCY",
-            "ENABLE_CPU_PINNING": False,
-        }
-        self._request = core.compile_model(graph, "CPU", settings).create_infer_request()
-        self._lock = threading.Lock()
-
-    def run(self, views: Pixels) -> dict[str, Pixels]:
-        with self._lock:
-            answers = [self._request.infer(exam[None]) for exam in views]
-        return {name: np.concatenate([answer[name] for answer in answers]) for name in OUTPUTS}
-
-
-def load_fastest(version: Path) -> Runtime:
+def load_fastest(version: Path, workload: Workload | None = None) -> Runtime:
     """The fastest precision that passed the parity gate and that gives the canary's logits here."""
     card = Card.load(version)
     for precision in available_precisions():
         if precision != "f32" and precision in card.precisions:
             try:
-                return _confirmed(load_runtime(version, precision), card)
+                return _confirmed(load_runtime(version, precision, workload), card)
             except EngineError as error:
                 log.warning("not using %s: %s", precision, error)
-    return _confirmed(load_runtime(version, "f32"), card)
+    return _confirmed(load_runtime(version, "f32", workload), card)
 
 
-def load_runtime(version: Path, precision: Precision) -> Runtime:
+def load_runtime(version: Path, precision: Precision, workload: Workload | None = None) -> Runtime:
     model = version / (FP16_FILE if precision == "f16" else ONNX_FILE)
     try:
         return (
-            OpenVino(model, precision)
+            OpenVino(model, precision, workload or Workload())
             if _has_openvino() and not has_cuda()
-            else OnnxRuntime(model, has_cuda())
+            else OnnxRuntime(model, has_cuda(), workload=workload)
         )
     except Exception as error:  # neither library has a base class for its errors
         raise EngineError(f"cannot load {model}: {' '.join(str(error).split())}") from error
@@ -104,14 +84,6 @@ def has_cuda() -> bool:
         bool(shutil.which("nvidia-smi"))
         and "CUDAExecutionProvider" in import_onnxruntime().get_available_providers()
     )
-
-
-def import_openvino() -> Any:
-    """Without its model converter, whose import sends a telemetry event."""
-    sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
-    import openvino
-
-    return openvino
 
 
 def import_onnxruntime() -> Any:

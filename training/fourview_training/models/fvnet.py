@@ -22,7 +22,8 @@ class FVNet(Network):
         self.heads = nn.ModuleList(Head(channels, channels // 2) for _ in range(2))
 
     def forward_maps(self, views: Tensor) -> Tensor:
-        maps = self._backbone_maps(views)
+        maps = self.backbone(self._breasts(views).flatten(0, 1))
+        maps = torch.unflatten(maps.permute(0, 2, 3, 1), 0, (-1, 2))
         if self.attention is None:
             return maps
         left, right = self.attention(*maps.flatten(2, 3).unbind(1))
@@ -32,10 +33,11 @@ class FVNet(Network):
         """The same as from `forward_maps`, without ever making the attended maps."""
         if self.attention is None:
             return super().summarise(views)
-        maps = self._backbone_maps(views)
-        left, right = zip(
-            (self.attention.left, self.attention.right), maps.flatten(2, 3).unbind(1), strict=True
-        )
+        # One breast at a time keeps more of each map in a processor's cache.
+        sides = [self.backbone(breast) for breast in self._breasts(views).unbind(1)]
+        tokens = torch.stack([side.flatten(2).transpose(1, 2) for side in sides], dim=1)
+        maps = torch.unflatten(tokens, 2, sides[0].shape[2:])
+        left, right = zip((self.attention.left, self.attention.right), tokens.unbind(1), strict=True)
         gains = PooledAttention(*left, *right), PooledAttention(*right, *left)
 
         def weigh(weights: Tensor) -> Tensor:
@@ -44,10 +46,10 @@ class FVNet(Network):
 
         return self.pool(maps) + torch.stack([gain.mean() for gain in gains], dim=1), weigh
 
-    def _backbone_maps(self, views: Tensor) -> Tensor:
+    def _breasts(self, views: Tensor) -> Tensor:
+        """(B, 2, 2H, W), with CC above MLO."""
         _, _, height, width = views.shape
-        breasts = views.float().reshape(-1, 2 * height, width)  # CC above MLO
-        return torch.unflatten(self.backbone(breasts).permute(0, 2, 3, 1), 0, (-1, 2))
+        return views.float().reshape(-1, 2, 2 * height, width)
 
     def parameter_groups(self, recipe: Recipe) -> list[dict[str, Any]]:
         rate = recipe.learning_rate

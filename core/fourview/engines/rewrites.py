@@ -1,0 +1,83 @@
+"""Rewrite an OpenVINO graph of fixed shape, so that a CPU gets the same answer with less work."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import openvino
+import openvino.opset13 as ops
+
+# A quartic whose eighth power stands for exp(a). Fitted so that SiLU is within 1e-5 everywhere.
+_EIGHTH_ROOT_OF_EXP = (1.50403958e-05, 2.98993574e-04, 7.86692061e-03, 1.24964415e-01, 1.0)
+_SMALLEST_MAP = 10_000  # values; less is not worth compiling
+
+
+def orient_weights(graph: Any) -> None:
+    """Give each matrix that is used untransposed a transposed copy of its own.
+
+    FV-Net uses its output projection both ways, and OpenVINO 2026.5 then gets one of the products wrong.
+    """
+    for product in _nodes(graph, "MatMul"):
+        rows, weights = product.input_values()
+        turned, node = product.get_attributes(), weights.get_node()
+        if node.get_type_name() == "Constant" and len(node.shape) == 2 and not turned["transpose_b"]:
+            copy = ops.constant(node.get_data().T.copy())
+            product.output(0).replace(ops.matmul(rows, copy, turned["transpose_a"], True).output(0))
+
+
+def fold_gates(graph: Any) -> None:
+    """Scale a convolution's weights by a squeeze-excite gate, instead of the far larger map."""
+    for convolution in _nodes(graph, "Convolution"):
+        gated, weights = convolution.input_values()
+        if gated.get_node().get_type_name() == "Multiply":
+            maps, gate = gated.get_node().input_values()
+            if maps.shape == gated.shape and list(gate.shape) == [1, weights.shape[1], 1, 1]:
+                convolution.set_arguments([maps, ops.multiply(weights, gate).output(0)])
+
+
+def cheapen_silu(graph: Any) -> None:
+    """x sigmoid(x) is relu(x) - |x| / (1 + exp |x|), where a rough exp will do, since that term is small."""
+    for product in _nodes(graph, "Multiply"):
+        x, factor = product.input_values()
+        sigmoid = factor.get_node()
+        if (
+            sigmoid.get_type_name() == "Sigmoid"
+            and sigmoid.input_value(0) == x
+            and math.prod(x.shape) >= _SMALLEST_MAP
+        ):
+            size, (power, *coefficients) = ops.abs(x), map(_scalar, _EIGHTH_ROOT_OF_EXP)
+            for coefficient in coefficients:
+                power = power * size + coefficient
+            for _ in range(3):
+                power = power * power
+            product.output(0).replace((ops.relu(x) - size / (power + _scalar(1))).output(0))
+
+
+def detach_branches(graph: Any) -> list[Any]:
+    """Cut out two backbones that share no convolution, to run side by side. Their maps become inputs."""
+    (views,) = graph.get_parameters()
+    convolutions: dict[Any, set[Any]] = {}  # those that each node depends on
+    for node in graph.get_ordered_ops():
+        before = [convolutions[source.get_node()] for source in node.input_values()]
+        if (
+            node.get_type_name() == "Concat"
+            and len(before) == 2
+            and all(before)
+            and not before[0] & before[1]
+        ):
+            branches = [openvino.Model([ops.result(end)], [views]).clone() for end in node.input_values()]
+            maps = [ops.parameter(end.shape, end.element_type) for end in node.input_values()]
+            node.set_arguments(maps)
+            graph.add_parameters(maps)
+            return branches
+        convolutions[node] = set().union(*before, [node] * (node.get_type_name() == "Convolution"))
+    return []
+
+
+def _nodes(graph: Any, kind: str) -> Iterator[Any]:
+    return (node for node in graph.get_ordered_ops() if node.get_type_name() == kind)
+
+
+def _scalar(value: float) -> Any:
+    return ops.constant(np.float32(value))

@@ -1,0 +1,28 @@
+"""How a process shares its cores among exams."""
+
+import math
+import os
+from dataclasses import dataclass, field
+from typing import Self
+
+_MOST_LANES = 16  # each holds an exam's feature maps, and all share the interpreter's lock
+_FEW_EXAMS = 4
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class Workload:
+    """By default a server's: one exam at a time gets every core, which is soonest for that exam."""
+
+    lanes: int = 1  # exams at once
+    threads: int = field(default_factory=core_count)  # for each of those
+    brief: bool = False  # too short to repay a longer compilation
+
+    @classmethod
+    def of(cls, exams: int) -> Self:
+        """Side by side, which is soonest for all of them."""
+        threads = math.ceil(core_count() / min(exams, _MOST_LANES))
+        return cls(core_count() // threads, threads, exams <= _FEW_EXAMS)
