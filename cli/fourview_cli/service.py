@@ -37,6 +37,7 @@ def serve(
 ) -> None:
     """Run Triton and the DICOM gateway. Flags go before FOURVIEW_* variables, and those before the file."""
     flags = dict(locals())
+    import gc
     import logging
 
     from fourview_cli.running import running_service, stop_signal
@@ -47,6 +48,7 @@ def serve(
     configure_logging(settings.log_format == "json")
     log, stop = logging.getLogger("fourview"), stop_signal()
     with running_service(settings):
+        gc.freeze()  # or each full collection stalls every thread, to walk the libraries' objects
         dicom = f"{settings.ae_title}@{settings.dicom_host}:{settings.dicom_port}"
         log.info("listening for DICOM as %s, and for HTTP at %s", dicom, settings.http_url)
         stop.wait()

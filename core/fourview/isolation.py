@@ -1,6 +1,7 @@
 """Run native decoders in a child process, where a crash or a hang costs one image and no more."""
 
 import contextlib
+import os
 import resource
 import signal
 import subprocess
@@ -18,6 +19,10 @@ from fourview.limits import DECODE_SECONDS
 T = TypeVar("T")
 
 _MEMORY_BYTES = 4 * 2**30
+_TUNING = {
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # page faults cost a decoder up to 30%
+    "OPJ_NUM_THREADS": "2",  # no core waits while a study's last JPEG 2000 image is decoded
+}
 
 
 class Child:
@@ -32,7 +37,9 @@ class Child:
             ours, theirs = Pipe()
             with theirs:
                 command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno())]
-                process = subprocess.Popen(command, pass_fds=[theirs.fileno()], stdout=subprocess.DEVNULL)
+                process = subprocess.Popen(
+                    command, pass_fds=[theirs.fileno()], stdout=subprocess.DEVNULL, env=_TUNING | os.environ
+                )
             self._running = process, ours
         return self._running[1]
 

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from fourview.dicom.describe import SERIES_UID, describe
 from fourview.dicom.file import read_file
-from fourview.image import Image
+from fourview.image import VIEWS, Image
 from fourview.result import Result, Selection
 from fourview_gateway.identity import Identity
 from fourview_gateway.lifecycle import pending, withdrawn
@@ -24,6 +24,8 @@ from fourview_gateway.state.images import to_row
 from fourview_gateway.state.tables import AuditEvent, Backfill, Instance, Study
 
 log = logging.getLogger(__name__)
+
+_GATHER_SECONDS = 0.25  # too few objects for a whole exam: looking at each would only slow the next
 
 
 class Intake:
@@ -57,10 +59,11 @@ class Intake:
             raise RefusedError("not a readable DICOM object with Study and SOP Instance UIDs")
         if study_uid not in (None, image.study_uid):
             raise RefusedError("the object belongs to another study")
-        header = read_file(transfer.path, SERIES_UID).header
+        if image.reason and is_own_report(read_file(transfer.path, SERIES_UID).header):
+            return image, False
         with self._database.read() as session:
             study = session.scalar(select(Study).filter_by(uid=image.study_uid))
-            if is_own_report(header) or _is_repeat(session, study, image, digest):
+            if _is_repeat(session, study, image, digest):
                 return image, False
             backfill = _is_backfill(session, image.study_uid)
             if study is None and self._queue.is_full(session, backfill):
@@ -89,7 +92,8 @@ def _index(session: Session, image: Image, digest: str, sender: str) -> bool:
     row = to_row(image, digest)
     row.study_id = study.id
     study.last_image_at = time.time()
-    study.restart()
+    earlier = session.scalars(select(Instance.id).filter_by(study_id=study.id).limit(len(VIEWS))).all()
+    study.restart(after=0 if len(earlier) + 1 >= len(VIEWS) else _GATHER_SECONDS)
     session.add_all(
         [row, AuditEvent(action="received", actor=sender, study_uid=study.uid, detail=image.sop_uid)]
     )

@@ -20,9 +20,12 @@ def describe(path: Path, listed_view: str = "") -> Image:
     image = Image(path)
     try:
         with unreadable("damaged DICOM header"):
-            # Identity alone first, so that a fault further on still counts against its study.
-            image = _identify(path, read_file(path, SERIES_UID).header)
-            header = read_file(path).header
+            try:
+                header = read_file(path).header
+            except UnusableImageError:  # a fault further on still counts against its study
+                image = _identify(path, read_file(path, SERIES_UID).header)
+                raise
+            image = _identify(path, header)
             if rejects := rejected_uids(header):
                 return replace(image, rejects=rejects).skip("not_mammogram", "rejection note")
             kind = read_kind(header)
@@ -41,6 +44,15 @@ def describe(path: Path, listed_view: str = "") -> Image:
             )
     except UnusableImageError as error:
         return image.failed(error)
+
+
+def read_study_uid(path: Path) -> str:
+    """What `describe` would give, for less reading."""
+    try:
+        with unreadable("damaged DICOM header"):
+            return _identify(path, read_file(path, SERIES_UID).header).study_uid
+    except UnusableImageError:
+        return ""
 
 
 def _identify(path: Path, header: Dataset) -> Image:

@@ -49,11 +49,11 @@ class Study(Table):
         order_by="Revision.number", back_populates="study", cascade="all, delete-orphan"
     )
 
-    def restart(self) -> None:
+    def restart(self, after: float = 0) -> None:
         """Have the pipeline look at the study afresh, keeping any earlier place in the queue."""
-        now = time.time()
+        due = time.time() + after
         self.state, self.failures, self.error, self.settled_at = "receiving", 0, None, None
-        self.due_at = min(self.due_at or now, now)
+        self.due_at = min(self.due_at or due, due)
         self.generation += 1
 
     def show(self, result: Result) -> None:
