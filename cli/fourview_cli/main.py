@@ -11,7 +11,7 @@ from fourview import __version__
 from fourview.errors import FourviewError
 from fourview_cli import data, demo, models, repository, service, similar, studies
 
-_EXTRAS = {"curvelets": "similar", "sklearn": "all"} | dict.fromkeys(
+_EXTRAS = {"curvelets": "similar", "polars": "parquet", "ray": "ray", "sklearn": "all"} | dict.fromkeys(
     ("lightning", "matplotlib", "onnx", "onnxscript", "safetensors", "scipy", "timm", "torch"), "train"
 )
 

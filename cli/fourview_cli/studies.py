@@ -10,6 +10,7 @@ from fourview.errors import FourviewError
 from fourview_cli.options import Json, Paths, Repository
 
 if TYPE_CHECKING:
+    from fourview.result import Selection
     from fourview.studies import Study
 
 
@@ -20,22 +21,30 @@ def inspect(
     repository: Annotated[Path | None, Option(help="Use its model's settings, not the defaults.")] = None,
 ) -> None:
     """Show which image fills which view, and what is skipped and why. Needs no model."""
+    import cv2
+
     from fourview.card import Preprocessing
     from fourview.loader import Loader
     from fourview.preparation import prepare
     from fourview.previews import write_previews
     from fourview.repository import active_cards
     from fourview.scoring import prepare_for
+    from fourview.tasks import ahead, thread_pool
     from fourview_cli.tables import print_selection
 
+    def select(study: "Study") -> "Selection":
+        if cards:
+            prepared = prepare_for(study.uid, study.images, cards, loader)
+        else:
+            prepared = prepare(study.uid, study.images, Preprocessing(), (), loader)
+        loader.forget(set(study.paths))
+        return write_previews(prepared, preview) if preview else prepared.selection()
+
+    cv2.setNumThreads(1)  # images are preprocessed side by side instead
     cards = active_cards(repository) if repository else {}
-    with Loader() as loader:
-        for study in find_or_fail(paths):
-            if cards:
-                prepared = prepare_for(study.uid, study.images, cards, loader)
-            else:
-                prepared = prepare(study.uid, study.images, Preprocessing(), (), loader)
-            selection = write_previews(prepared, preview) if preview else prepared.selection()
+    with Loader() as loader, thread_pool(loader.workers) as pool:
+        for future in ahead((pool.submit(select, study) for study in find_or_fail(paths)), loader.workers):
+            selection = future.result()
             print(selection.model_dump_json(), flush=True) if json else print_selection(selection)
 
 
@@ -44,31 +53,39 @@ def score(
     repository: Repository = None,
     engine: Annotated[str, Option(help="in-process, or grpc://host:port for a Triton.")] = "in-process",
     json: Json = False,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", help="Write a .csv, .parquet or .jsonl file. Run again to resume."),
+    ] = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Score on that Ray cluster.")] = None,
 ) -> None:
-    """Score files or folders, without a server."""
+    """Score files, folders or whole archives, without a server."""
     from contextlib import closing
 
-    from fourview.engines import open_engine
-    from fourview.loader import Loader
-    from fourview.scoring import score_study
-    from fourview_cli.tables import print_result
+    import cv2
 
-    with closing(open_engine(engine, repository)) as models, Loader() as loader:
-        if not models.cards:
-            models.check()
-        for study in find_or_fail(paths):
-            result = score_study(study.uid, study.images, models, loader)
+    from fourview.api import Options, iter_scores, write_scores
+    from fourview_cli.tables import print_result, print_summary
+
+    cv2.setNumThreads(1)
+    options = Options(repository=repository, engine=engine, ray=ray, progress=True)
+    if output:
+        if json:
+            raise FourviewError(
+                "give --json or --output, not both; an output named .jsonl holds the same lines"
+            )
+        print_summary(write_scores(paths, output, **options))
+        return
+    with closing(iter_scores(paths, **options)) as results:
+        for result in results:
             print(result.model_dump_json(), flush=True) if json else print_result(result)
 
 
 def find_or_fail(paths: list[Path]) -> Iterator["Study"]:
-    from fourview.progress import messages
-    from fourview.studies import find_studies
+    from contextlib import closing
 
-    study = None
-    for study in find_studies(
-        paths, lambda image: messages.print(f"Passed over {image.path}: {image.reason}")
-    ):
-        yield study
-    if study is None:
-        raise FourviewError("found no study; pictures that are not DICOM need a manifest")
+    from fourview.studies import Studies, report_stray
+
+    with closing(Studies(paths, report_stray)) as studies:
+        studies.require_some()
+        yield from studies

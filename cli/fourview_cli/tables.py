@@ -9,9 +9,11 @@ from rich.table import Column, Table
 
 from fourview.image import SIDE_NAMES, VIEWS
 from fourview.metrics import Estimate
+from fourview.progress import printable
 from fourview.result import Result, Selection
 
 if TYPE_CHECKING:
+    from fourview.archive.output import Summary as Written
     from fourview_retrieval.query import Similar
     from fourview_training.evaluation.summary import Summary
     from fourview_training.jigsaw.compare import Outcome
@@ -31,9 +33,9 @@ def print_selection(selection: Selection) -> None:
         if view not in selection.views:
             rows.append((view, "missing", ""))
     rows += [("skipped", image.path or image.sop_uid, image.reason) for image in selection.skipped]
-    print(_printable(f"Study {selection.study_uid}"))
+    print(printable(f"Study {selection.study_uid}"))
     print_table(("View", "Image", "Detail"), rows)
-    print(*(_printable(f"  Note: {note}") + "\n" for note in selection.notes), sep="")
+    print(*(printable(f"  Note: {note}") + "\n" for note in selection.notes), sep="")
 
 
 def print_result(result: Result) -> None:
@@ -46,7 +48,14 @@ def print_result(result: Result) -> None:
         lines.append(f"  {SIDE_NAMES[side]:5}  {outcome}")
     lines += [f"  Skipped {image.path or image.sop_uid}: {image.reason}" for image in result.skipped]
     lines += [f"  Note: {note}" for note in (*result.notes, *result.notices)]
-    print(*map(_printable, lines), sep="\n", flush=True)
+    print(*map(printable, lines), sep="\n", flush=True)
+
+
+def print_summary(summary: "Written") -> None:
+    counts = ", ".join(f"{count} {status.replace('_', ' ')}" for status, count in summary.studies.items())
+    resumed = f"; {summary.resumed} of them from an earlier run" if summary.resumed else ""
+    print(f"Studies in {summary.output}: {counts}{resumed}")
+    print(f"Skipped files in {summary.skipped_list}: {summary.skipped_files}")
 
 
 def print_evaluations(summaries: Sequence["Summary"]) -> None:
@@ -86,21 +95,16 @@ def print_similar(similar: "Similar") -> None:
             f"    {case.pathology:9}  patient {case.patient_id}, study {case.study_id}"
             for case in found.cases
         ]
-    print(*map(_printable, lines + [f"  Picture: {similar.picture}"] * bool(similar.picture)), sep="\n")
+    print(*map(printable, lines + [f"  Picture: {similar.picture}"] * bool(similar.picture)), sep="\n")
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     table = Table(
-        *(Column(_printable(name), overflow="fold") for name in header), box=box.SIMPLE_HEAD, show_edge=False
+        *(Column(printable(name), overflow="fold") for name in header), box=box.SIMPLE_HEAD, show_edge=False
     )
     for row in rows:
-        table.add_row(*map(_printable, row))
+        table.add_row(*map(printable, row))
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = 500  # a pipe gets whole lines
     console.print(table)
-
-
-def _printable(text: str) -> str:
-    """A header's text must not steer the terminal."""
-    return "".join(character if character.isprintable() else "?" for character in text)

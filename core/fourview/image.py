@@ -40,6 +40,11 @@ class Image:
     cause: Cause = "other"
     reason: str = ""
 
+    @property
+    def shown_path(self) -> str:
+        """A file's name need not be UTF-8, but JSON must be."""
+        return bytes(self.path).decode(errors="replace")
+
     def skip(self, cause: Cause, reason: str) -> Self:
         return replace(self, cause=cause, reason=reason)
 

@@ -29,7 +29,7 @@ class Prepared:
 
     def selection(self, with_paths: bool = True) -> Selection:
         def path(image: Image) -> str | None:
-            return str(image.path) if with_paths else None
+            return image.shown_path if with_paths else None
 
         def used(image: Image) -> UsedImage:
             view = self.views[image.path]

@@ -101,6 +101,10 @@ def make_result(selection: Selection, breasts: Mapping[Side, BreastScore], demo:
     return Result(**dict(selection), status=status, breasts=breasts, demo=demo, notices=notices)
 
 
+def unscored(selection: Selection, reason: str, demo: bool = False) -> Result:
+    return make_result(selection, dict.fromkeys(SIDES, BreastScore(reason=reason)), demo)
+
+
 def _breast(card: Card, logit: float) -> BreastScore:
     probability = round(float(sigmoid(np.array(logit))), 6)
     return BreastScore(

@@ -7,8 +7,8 @@ import numpy as np
 from fourview.exam import Exam
 from fourview.image import SIDES
 from fourview.parity import drift
-from fourview.result import BreastScore, Result, Selection, SkippedImage
-from fourview.scoring import make_result
+from fourview.result import Result, Selection, SkippedImage
+from fourview.scoring import unscored
 from fourview_gateway.state.images import REMOVED
 
 LATE = "arrived after retention had removed the study's other images; send the whole study again"
@@ -28,10 +28,6 @@ def pending(selection: Selection, revision: int, demo: bool = False) -> Result:
 def withdrawn(result: Result) -> Result:
     selection = Selection(**{name: getattr(result, name) for name in Selection.model_fields})
     return pending(selection, result.revision, result.demo)
-
-
-def unscored(selection: Selection, reason: str, demo: bool = False) -> Result:
-    return make_result(selection, dict.fromkeys(SIDES, BreastScore(reason=reason)), demo)
 
 
 def says_the_same(new: Result, old: Result) -> bool:

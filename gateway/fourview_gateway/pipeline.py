@@ -18,7 +18,7 @@ from fourview.image import Image
 from fourview.loader import Loader
 from fourview.preparation import Prepared
 from fourview.result import Result, Selection
-from fourview.scoring import Scored, accepted_kinds, first_card, is_demo, prepare_for, score
+from fourview.scoring import Scored, accepted_kinds, first_card, is_demo, prepare_for, score, unscored
 from fourview_gateway import lifecycle
 from fourview_gateway.health import EngineHealth
 from fourview_gateway.identity import Identity, deciding_image
@@ -191,7 +191,7 @@ class Pipeline:
         self.loader.forget({image.path for image in snapshot.images})
         if failures >= MAX_FAILURES and snapshot.study.state == "receiving":
             selection, demo = Selection(study_uid=snapshot.study.uid), is_demo(self.health.engine.cards)
-            result = lifecycle.unscored(selection, f"scoring keeps failing: {reason}", demo)
+            result = unscored(selection, f"scoring keeps failing: {reason}", demo)
             exam = assemble(snapshot.study.uid, snapshot.images)
             return self._revise(
                 snapshot, Scored(result, []), exam, Identity.read(deciding_image(exam).path), reason

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 
 from fourview.dicom.file import read_file, text
@@ -10,7 +11,7 @@ from fourview.exam import assemble
 from fourview.image import Image
 from fourview.manifest import LABEL_WORDS, SIDE_WORDS, SPLIT_WORDS, Entry
 from fourview.sheets import Row, read_sheet
-from fourview.studies import find_studies
+from fourview.studies import Studies
 from fourview_training.importers.common import Dropped, Found, find_sheets
 
 _KEYS = ("patient_id", "study_id", "accession")
@@ -37,7 +38,8 @@ def labelled_folder(root: Path, sheet: Path, unlisted_is_negative: bool = False)
     labels = _by_breast(rows, key)
 
     strays: list[Image] = []
-    exams = [assemble(study.uid, study.images) for study in find_studies([root], strays.append)]
+    with closing(Studies([root], strays.append, shown=True)) as found:
+        exams = [assemble(study.uid, study.images) for study in found]
     skipped = strays + [image for exam in exams for image in exam.skipped]
     yield from (Dropped(image.reason, str(image.path)) for image in skipped)
     names = {image: _name(image, key) for exam in exams for image in exam.images}

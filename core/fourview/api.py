@@ -1,0 +1,73 @@
+"""Score studies on disk from Python."""
+
+import os
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
+from pathlib import Path
+from typing import TypedDict, Unpack
+
+from fourview.archive.job import Job
+from fourview.archive.journal import Journal
+from fourview.archive.output import Output, Summary
+from fourview.errors import FourviewError
+from fourview.image import Image
+from fourview.result import Result
+from fourview.studies import report_stray
+
+__all__ = ["FourviewError", "Result", "Summary", "iter_scores", "score", "write_scores"]
+
+AnyPath = str | os.PathLike[str]
+
+
+class Options(TypedDict, total=False):
+    repository: AnyPath | None  # the models
+    engine: str  # "in-process", or "grpc://host:port" for a Triton
+    ray: str | None  # the address of a running Ray cluster
+    progress: bool  # show it on standard error
+
+
+def score(paths: AnyPath | Iterable[AnyPath], **options: Unpack[Options]) -> list[Result]:
+    """A result for each study among these DICOM files, folders and manifests.
+
+    Give `repository`, or `engine="grpc://host:port"`. `ray` names a cluster to score on, and `progress`
+    shows a bar. A file that belongs to no study is named on standard error. Raises FourviewError if
+    there is no study or no working model.
+    """
+    return list(iter_scores(paths, **options))
+
+
+def iter_scores(
+    paths: AnyPath | Iterable[AnyPath], **options: Unpack[Options]
+) -> Generator[Result, None, None]:
+    """Like `score`, but yields each result when it is ready, so that memory stays flat."""
+    yield from _job(paths, report_stray, **options).results()
+
+
+def write_scores(paths: AnyPath | Iterable[AnyPath], output: AnyPath, **options: Unpack[Options]) -> Summary:
+    """Like `score`, but writes a .csv, .parquet or .jsonl file, and a list of the skipped files beside it.
+
+    Called again, it scores only what is new or has changed, so an interrupted call resumes.
+    """
+    written = Output(Path(output))
+    job = _job(paths, written.add_stray, **options)
+    with (
+        closing(Journal(written.journal, job.cards)) as journal,
+        written,
+        closing(job.results(journal)) as results,
+    ):
+        for result in results:
+            written.add(result)
+    return Summary(written.path, written.skipped, written.statuses, written.skipped_files, journal.recalled)
+
+
+def _job(
+    paths: AnyPath | Iterable[AnyPath],
+    pass_over: Callable[[Image], None],
+    repository: AnyPath | None = None,
+    engine: str = "in-process",
+    ray: str | None = None,
+    progress: bool = False,
+) -> Job:
+    given = [paths] if isinstance(paths, str | os.PathLike) else paths
+    models = None if repository is None else Path(repository).absolute()
+    return Job([Path(path).absolute() for path in given], pass_over, engine, models, ray, progress)

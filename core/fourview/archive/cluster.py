@@ -1,0 +1,75 @@
+"""Score on a running Ray cluster, whose nodes see the files where this machine does."""
+
+import logging
+import socket
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import cv2
+import ray
+
+from fourview import __version__
+from fourview.archive.scorer import Models, Scorer
+from fourview.errors import FourviewError
+from fourview.result import Result
+from fourview.studies import Study
+from fourview.workload import Workload
+
+_RETRIES = 5  # of a study whose worker has died
+_CONNECT_SECONDS = 10
+
+
+@contextmanager
+def on_cluster(address: str, models: Models) -> Iterator[Callable[[Study], Future[Result]]]:
+    """A function that starts scoring a study. A program that is already connected stays so."""
+    with ExitStack() as stack:
+        if not ray.is_initialized():
+            _connect(address)
+            stack.callback(ray.shutdown)
+        task, described = ray.remote(num_cpus=1, max_retries=_RETRIES)(_score), models.model_dump_json()
+
+        def start(study: Study) -> Future[Result]:
+            seen = [path for path in study.paths if path.exists()]
+            return task.remote(__version__, described, study, seen).future()
+
+        try:
+            yield start
+        except ray.exceptions.RayError as error:
+            cause = getattr(error, "cause", error)
+            raise FourviewError(f"on the Ray cluster: {str(cause).strip().splitlines()[-1]}") from error
+
+
+def _connect(address: str) -> None:
+    """Never starts a cluster: one listens on every interface, and asks the cloud's metadata service."""
+    try:
+        if address != "auto":
+            head = urlsplit(address if "://" in address else f"//{address}")
+            if not head.port:
+                raise ValueError("expected HOST:PORT, ray://HOST:PORT or auto")
+            # Ray itself would try for minutes.
+            socket.create_connection((head.hostname, head.port), _CONNECT_SECONDS).close()
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        raise FourviewError(f"cannot join a Ray cluster at {address}: {error}") from None
+
+
+def _score(version: str, models: str, study: Study, seen: Sequence[Path]) -> Result:
+    """Runs on a node. A file that only this node lacks must not pass for a bad file."""
+    if version != __version__:
+        raise FourviewError(f"{socket.gethostname()} has fourview {__version__}, not {version}")
+    for path in seen:
+        if not path.exists():
+            raise FourviewError(f"{socket.gethostname()} cannot see {path}; the nodes need shared storage")
+    return _scorer(models).score(study)
+
+
+@lru_cache(maxsize=1)
+def _scorer(models: str) -> Scorer:
+    warnings.filterwarnings("ignore", module="pydicom")  # they quote headers, and Ray keeps logs
+    cv2.setNumThreads(1)
+    return Scorer(Models.model_validate_json(models), Workload(lanes=1, threads=1))

@@ -1,0 +1,59 @@
+"""Score one study after another with the same models, in whichever process."""
+
+from pathlib import Path
+
+from fourview.card import Frozen
+from fourview.engines import Cards, open_engine
+from fourview.errors import EngineError
+from fourview.loader import Loader
+from fourview.preparation import Prepared
+from fourview.result import Result
+from fourview.scoring import is_demo, prepare_for, score, unscored
+from fourview.studies import Study
+from fourview.workload import Workload
+
+
+class Models(Frozen):
+    """Where the models run, and which they were when the job began."""
+
+    engine: str
+    repository: Path | None
+    cards: Cards
+
+
+class Scorer:
+    """For several threads at once."""
+
+    def __init__(self, models: Models, workload: Workload) -> None:
+        self._cards = models.cards
+        self._engine = open_engine(models.engine, models.repository, workload)
+        self._loader = Loader(workload.lanes * workload.threads)
+
+    def score(self, study: Study) -> Result:
+        """A study that the model fails on gets a reason. A model that fails on all ends the job."""
+        try:
+            prepared = prepare_for(study.uid, study.images, self._cards, self._loader)
+        finally:
+            self._loader.forget(set(study.paths))
+        try:
+            return self._score(prepared)
+        except EngineError:
+            self._engine.check()
+        try:
+            return self._score(prepared)
+        except EngineError as error:
+            self._engine.check()
+            self._require_same_models()
+            return unscored(prepared.selection(), f"scoring keeps failing: {error}", is_demo(self._cards))
+
+    def close(self) -> None:
+        self._loader.close()
+        self._engine.close()
+
+    def _score(self, prepared: Prepared) -> Result:
+        self._require_same_models()
+        return score(prepared, self._cards, self._engine).result
+
+    def _require_same_models(self) -> None:
+        if self._engine.cards and self._engine.cards != self._cards:
+            raise EngineError("the models are not those that the job began with; run it again")
