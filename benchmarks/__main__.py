@@ -2,37 +2,39 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import load, speed
+from benchmarks import commands, load, serving, training
 from benchmarks.inputs import SIZES
-from tests.support.faults import run_faults
+from benchmarks.timing import hardware
+from tests.support.forms import SYNTAXES
 
-
-def faults(options, folder):
-    """Kill the gateway and Triton at seeded moments, take the destination away and fill the disk."""
-    print(run_faults(options.repository, folder, options.count))
-
-
-BENCHMARKS = {
-    benchmark.__name__: benchmark
-    for benchmark in (
-        *(speed.study, speed.images, speed.model, speed.throughput, speed.receiving, speed.cold),
-        *(load.soak, load.scale, load.similar, faults),
-    )
-}
+SPEED = (
+    *(serving.study, serving.model, serving.receiving, serving.throughput),
+    *(commands.images, commands.cold, commands.archive, commands.importing, training.epoch),
+)
+LOAD = (load.growth, load.soak, load.scale, load.similar, load.faults)
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in SPEED + LOAD}
 
 parser = argparse.ArgumentParser(
     "python -m benchmarks",
     epilog="\n".join(f"{name:11} {benchmark.__doc__}" for name, benchmark in BENCHMARKS.items()),
     formatter_class=argparse.RawDescriptionHelpFormatter,
 )
-parser.add_argument("names", nargs="+", choices=BENCHMARKS)
-parser.add_argument("--repository", type=Path, help="for the speed benchmarks, with FV-Net at 640x640")
+parser.add_argument("names", nargs="*", metavar="NAME", help="by default, those from study to epoch")
+parser.add_argument("--repository", type=Path, required=True, help="for speed, with FV-Net at 640x640")
 parser.add_argument("--run", type=Path, help="the run that the repository's FV-Net came from")
-parser.add_argument("--sizes", nargs="+", choices=SIZES, default=["standard"])
-parser.add_argument("--forms", nargs="+", choices=speed.SYNTAXES, help="transfer syntaxes")
+parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
+parser.add_argument("--forms", nargs="+", choices=SYNTAXES, default=SYNTAXES, help="transfer syntaxes")
 parser.add_argument("--rounds", type=int, default=5)
-parser.add_argument("--count", type=int, default=100, help="studies for soak; kills for faults")
+parser.add_argument("--count", type=int, default=1000, help="studies for growth and soak; kills for faults")
 options = parser.parse_args()
-for name in options.names:
+if unknown := set(options.names) - set(BENCHMARKS):
+    parser.error(f"no benchmark is named {unknown.pop()}")
+chosen = [BENCHMARKS[name] for name in options.names] or SPEED
+if not options.run and set(chosen) & set(SPEED):
+    parser.error("the speed benchmarks need --run")
+
+print(hardware())
+for benchmark in chosen:
+    print(f"\n{benchmark.__name__}: {benchmark.__doc__}", flush=True)
     with tempfile.TemporaryDirectory() as folder:
-        BENCHMARKS[name](options, Path(folder))
+        benchmark(options, Path(folder))

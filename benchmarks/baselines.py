@@ -2,18 +2,23 @@
 
 `plain` runs PyTorch; `stock` runs ONNX Runtime, with an unlimited PDU.
 
-python -m benchmarks.baselines plain|stock MODEL PORT FOLDER    serves, and prints each study's scores
-python -m benchmarks.baselines plain|stock MODEL FILE...        scores one study
+`python -m benchmarks.baselines NAME ARGUMENT...` runs one of the `SCRIPTS`.
 """
 
+import csv
+import os
 import sys
 from collections import defaultdict
+from functools import cache, partial
+from multiprocessing import Pool
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pydicom
 from pydicom.pixels import apply_voi_lut
+
+COMMAND = [sys.executable, "-m", "benchmarks.baselines"]
 
 
 def preprocess(path, size=640):
@@ -35,12 +40,16 @@ def preprocess(path, size=640):
     return data_set.ImageLaterality + data_set.ViewPosition, view
 
 
-def load_model(kind, path):
+@cache
+def load_model(kind, path, threads=0):
     """`path` is a run for `plain`, and an ONNX file for `stock`."""
     if kind == "stock":
-        from fourview.engines.runtimes import import_onnxruntime
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        import onnxruntime
 
-        session = import_onnxruntime().InferenceSession(path)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        session = onnxruntime.InferenceSession(path, options)
         return lambda views: session.run(["logit"], {"views": views})[0]
     import torch
 
@@ -70,24 +79,64 @@ def literal_graph(run):
     return path
 
 
-def score(model, paths):
+def exam_views(paths):
     views = dict(map(preprocess, paths))
-    return 1 / (1 + np.exp(-model(np.stack([views[name] for name in sorted(views)])[None])))
+    return np.stack([views[name] for name in sorted(views)])
+
+
+def score(kind, model, paths, threads=0):
+    return 1 / (1 + np.exp(-load_model(kind, model, threads)(exam_views(paths)[None])[0]))
+
+
+def one(kind, model, *paths):
+    print(*score(kind, model, paths))
+
+
+def archive(model, folder):
+    with Pool() as pool:
+        print(*pool.imap(partial(score, "stock", model, threads=1), studies_in(folder)))
+
+
+def views(folder):
+    with Pool() as pool:
+        print(*(name for name, _ in pool.imap(preprocess, files_in(folder))))
+
+
+def manifest(folder, sheet, out):
+    with Path(sheet).open() as file:
+        labels = {(row["study_id"], row["laterality"]): row["label"] for row in csv.DictReader(file)}
+    with Path(out).open("w") as file:
+        for path in files_in(folder):
+            header = pydicom.dcmread(path, stop_before_pixels=True)
+            breast = header.StudyInstanceUID, header.ImageLaterality
+            csv.writer(file).writerow([header.PatientID, path, *breast, header.ViewPosition, labels[breast]])
+
+
+def files_in(folder):
+    return [path for path in Path(folder).rglob("*") if path.is_file()]
+
+
+def studies_in(folder):
+    studies = defaultdict(list)
+    for path in files_in(folder):
+        studies[pydicom.dcmread(path, stop_before_pixels=True).StudyInstanceUID].append(path)
+    return studies.values()
 
 
 def serve(kind, model, port, folder):
     from pynetdicom import AE, ALL_TRANSFER_SYNTAXES, evt
 
     studies = defaultdict(list)
+    load_model(kind, model, 0)
 
     def store(event):
         data_set = event.dataset
         data_set.file_meta = event.file_meta
         paths = studies[data_set.StudyInstanceUID]
-        paths.append(folder / f"{data_set.StudyInstanceUID}-{len(paths)}.dcm")
+        paths.append(Path(folder) / f"{data_set.StudyInstanceUID}-{len(paths)}.dcm")
         data_set.save_as(paths[-1], enforce_file_format=True)
         if len(paths) == 4:
-            print(data_set.StudyInstanceUID, *score(model, paths)[0], flush=True)
+            print(data_set.StudyInstanceUID, *score(kind, model, paths), flush=True)
             for path in paths:
                 path.unlink()
         return 0
@@ -98,12 +147,10 @@ def serve(kind, model, port, folder):
     entity.add_supported_context(
         pydicom.uid.DigitalMammographyXRayImageStorageForPresentation, ALL_TRANSFER_SYNTAXES[::-1]
     )
-    entity.start_server(("127.0.0.1", port), evt_handlers=[(evt.EVT_C_STORE, store)])
+    entity.start_server(("127.0.0.1", int(port)), evt_handlers=[(evt.EVT_C_STORE, store)])
 
+
+SCRIPTS = {script.__name__: script for script in (serve, one, archive, views, manifest)}
 
 if __name__ == "__main__":
-    kind, model_path, *rest = sys.argv[1:]
-    if rest[0].isdecimal():
-        serve(kind, load_model(kind, model_path), int(rest[0]), Path(rest[1]))
-    else:
-        print(*score(load_model(kind, model_path), rest)[0])
+    SCRIPTS[sys.argv[1]](*sys.argv[2:])

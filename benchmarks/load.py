@@ -2,6 +2,7 @@
 
 import itertools
 import sqlite3
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
@@ -10,15 +11,31 @@ from functools import partial
 import numpy as np
 import psutil
 
-from benchmarks.inputs import Study
+from benchmarks.inputs import Study, phantom_archive
 from benchmarks.timing import compare
 from fourview_gateway.state.database import DATABASE_FILE
 from fourview_retrieval.index import Breast, Case, Index
 from fourview_retrieval.search import PATHOLOGIES
 from tests.support.archives import storescp
-from tests.support.commands import wait_for
+from tests.support.commands import FOURVIEW, wait_for
+from tests.support.faults import run_faults
 from tests.support.phantoms import exam
 from tests.support.service import Service
+
+
+def growth(options, folder):
+    """Time and peak memory (PSS) of `score` on phantom studies, and on ten times as many."""
+    for count in (options.count // 10, options.count):
+        phantom_archive(folder / str(count), count)
+        output, peak, started = folder / f"{count}.parquet", 0, time.monotonic()
+        command = [FOURVIEW, "score", folder / str(count), "--repository", options.repository, "-o", output]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as job:
+            while job.poll() is None:
+                with suppress(psutil.NoSuchProcess):
+                    peak = max(peak, _megabytes(_family(job.pid)))
+                time.sleep(0.5)
+            assert f"{count} scored".encode() in job.stdout.read()
+        print(f"{count} studies: {time.monotonic() - started:.0f} s, peak {peak:.0f} MB", flush=True)
 
 
 def soak(options, folder):
@@ -46,14 +63,15 @@ def soak(options, folder):
             futures = [senders.submit(send, sent) for sent in studies]
             while not all(future.done() for future in futures):
                 with suppress(psutil.NoSuchProcess):
-                    processes = [psutil.Process(service.process.pid), *service.descendants()]
-                    memory = sum(process.memory_full_info().pss for process in processes) / 2**20
-                    samples.append((len(done), memory, sum(process.num_fds() for process in processes)))
+                    family = _family(service.process.pid)
+                    samples.append(
+                        (len(done), _megabytes(family), sum(member.num_fds() for member in family))
+                    )
                 time.sleep(1)
             for future in futures:
                 future.result()
             wait_for(lambda: not service.files())  # so every report has been delivered
-    samples, edges = np.array(samples), np.linspace(0, len(done), 6).astype(int)
+    samples, edges = np.array(samples), np.linspace(0, len(done), 11).astype(int)
     for low, high in itertools.pairwise(edges):
         _, memory, handles = samples[(samples[:, 0] >= low) & (samples[:, 0] <= high)].max(axis=0)
         seconds = done[high - 1] - (done[low - 1] if low else started)
@@ -111,6 +129,19 @@ def similar(options, folder):
     index = Index.create(folder / "index", "random", breasts(range(100_000)))
     compare("search", {"fourview": search}, 20 * options.rounds)
     compare("add 100 exams", {"fourview": lambda: index.add(breasts(itertools.islice(numbers, 100)))}, 1)
+
+
+def faults(options, folder):
+    """Kill the gateway and Triton at seeded moments, take the destination away and fill the disk."""
+    print(run_faults(options.repository, folder, options.count))
+
+
+def _family(pid):
+    return [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+
+
+def _megabytes(processes):
+    return sum(process.memory_full_info().pss for process in processes) / 2**20
 
 
 def _multiply(database, count):

@@ -1,8 +1,12 @@
 """Time contenders in turn, so that drift falls on all alike."""
 
+import platform
 import time
+from pathlib import Path
 
 import numpy as np
+
+from fourview.workload import core_count
 
 
 def compare(title, contenders, rounds, before=lambda: None):
@@ -27,3 +31,11 @@ def compare(title, contenders, rounds, before=lambda: None):
         for name, (median, p95) in measured.items()
     ]
     print(f"{title}: {'; '.join(cells)}", flush=True)
+
+
+def hardware():
+    details = dict(
+        map(str.strip, line.partition(":")[::2]) for line in Path("/proc/cpuinfo").read_text().splitlines()
+    )
+    vectors = {"avx2", "avx512f", "avx512_bf16", "amx_bf16"} & set(details.get("flags", "").split())
+    return f"{core_count()} cores of {details.get('model name', platform.machine())} ({', '.join(sorted(vectors))})"
