@@ -8,6 +8,7 @@
 import csv
 import os
 import sys
+import time
 from collections import defaultdict
 from functools import cache, partial
 from multiprocessing import Pool
@@ -112,6 +113,24 @@ def manifest(folder, sheet, out):
             csv.writer(file).writerow([header.PatientID, path, *breast, header.ViewPosition, labels[breast]])
 
 
+def epoch(run, source, count, *paths):
+    """Prints its seconds. The run's layers are frozen; there is no augmentation and no contrastive loss."""
+    import torch
+
+    def read(exams):
+        return torch.from_numpy(np.array([kept if source == "memory" else exam_views(e) for e in exams]))
+
+    network, kept = literal_network(Path(run)).train(), exam_views(paths)
+    optimizer = torch.optim.AdamW([p for p in network.parameters() if p.requires_grad], 1e-5)
+    started = time.perf_counter()
+    for batch in torch.utils.data.DataLoader([paths] * int(count), 2, num_workers=2, collate_fn=read):
+        labels = torch.tensor([[1.0, 0.0]] * len(batch))
+        torch.nn.functional.binary_cross_entropy_with_logits(network(batch), labels).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    print(time.perf_counter() - started)
+
+
 def files_in(folder):
     return [path for path in Path(folder).rglob("*") if path.is_file()]
 
@@ -150,7 +169,7 @@ def serve(kind, model, port, folder):
     entity.start_server(("127.0.0.1", int(port)), evt_handlers=[(evt.EVT_C_STORE, store)])
 
 
-SCRIPTS = {script.__name__: script for script in (serve, one, archive, views, manifest)}
+SCRIPTS = {script.__name__: script for script in (serve, one, archive, views, manifest, epoch)}
 
 if __name__ == "__main__":
     SCRIPTS[sys.argv[1]](*sys.argv[2:])

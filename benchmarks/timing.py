@@ -38,4 +38,5 @@ def hardware():
         map(str.strip, line.partition(":")[::2]) for line in Path("/proc/cpuinfo").read_text().splitlines()
     )
     vectors = {"avx2", "avx512f", "avx512_bf16", "amx_bf16"} & set(details.get("flags", "").split())
-    return f"{core_count()} cores of {details.get('model name', platform.machine())} ({', '.join(sorted(vectors))})"
+    name = details.get("model name", platform.machine())
+    return f"{core_count()} cores of {name} ({', '.join(sorted(vectors))})"

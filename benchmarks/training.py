@@ -1,12 +1,8 @@
 """A training epoch, beside a plain PyTorch loop."""
 
+import subprocess
 import time
 from functools import partial
-
-import numpy as np
-import torch
-from torch.nn.functional import binary_cross_entropy_with_logits
-from torch.utils.data import DataLoader
 
 from benchmarks import baselines
 from benchmarks.inputs import Study
@@ -37,24 +33,14 @@ def epoch(options, folder):
         make_trainer(1, recipe.mixed_precision, enable_checkpointing=False).fit(fitting)
         return time.perf_counter() - fitting.history[0].seconds
 
-    def plain(views, exams):
-        """The same layers are frozen. There is no augmentation and no contrastive loss."""
-        network = baselines.literal_network(options.run).train()
-        optimizer = torch.optim.AdamW([p for p in network.parameters() if p.requires_grad], 1e-5)
-        started = time.perf_counter()
-        for batch in DataLoader(exams, recipe.batch_size, num_workers=2, collate_fn=views):
-            labels = torch.tensor([[1.0, 0.0]] * len(batch))
-            binary_cross_entropy_with_logits(network(batch), labels).backward()
-            optimizer.step()
-            optimizer.zero_grad()
-        return started
-
-    def read(exams):
-        return torch.from_numpy(np.array([baselines.exam_views(paths) for paths in exams]))
+    def plain(mode):
+        command = [*baselines.COMMAND, "epoch", options.run, mode, str(_EXAMS), *made.paths]
+        seconds = float(subprocess.run(command, check=True, capture_output=True).stdout)
+        return time.perf_counter() - seconds
 
     contenders = {
         "fourview": ours,
-        "plain": partial(plain, read, [made.paths] * _EXAMS),
-        "plain, views in memory": partial(plain, torch.cat, [read([made.paths])] * _EXAMS),
+        "plain": partial(plain, "files"),
+        "plain, views in memory": partial(plain, "memory"),
     }
     compare(f"{_EXAMS} exams", contenders, options.rounds)

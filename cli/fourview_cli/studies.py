@@ -55,7 +55,7 @@ def score(
     json: Json = False,
     output: Annotated[
         Path | None,
-        Option("--output", "-o", help="Write a .csv, .parquet or .jsonl file. Run again to resume."),
+        Option("--output", "-o", help="Write a .csv, .parquet or .jsonl file. The same command resumes."),
     ] = None,
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Score on that Ray cluster.")] = None,
 ) -> None:

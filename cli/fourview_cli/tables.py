@@ -39,7 +39,8 @@ def print_selection(selection: Selection) -> None:
 
 
 def print_result(result: Result) -> None:
-    lines = [f"Study {result.study_uid}: {result.status.replace('_', ' ')}"]
+    patient = f" of patient {result.patient_id}" if result.patient_id else ""
+    lines = [f"Study {result.study_uid}{patient}: {result.status.replace('_', ' ')}"]
     for side, breast in result.breasts.items():
         outcome = f"no score: {breast.reason}"
         if breast.score is not None:

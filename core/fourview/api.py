@@ -1,12 +1,12 @@
 """Score studies on disk from Python."""
 
 import os
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Collection, Generator, Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import TypedDict, Unpack
 
-from fourview.archive.job import Job
+from fourview.archive.job import ArchiveJob
 from fourview.archive.journal import Journal
 from fourview.archive.output import Output, Summary
 from fourview.errors import FourviewError
@@ -40,7 +40,7 @@ def iter_scores(
     paths: AnyPath | Iterable[AnyPath], **options: Unpack[Options]
 ) -> Generator[Result, None, None]:
     """Like `score`, but yields each result when it is ready, so that memory stays flat."""
-    yield from _job(paths, report_stray, **options).results()
+    yield from _job(paths, report_stray, (), **options).results()
 
 
 def write_scores(paths: AnyPath | Iterable[AnyPath], output: AnyPath, **options: Unpack[Options]) -> Summary:
@@ -49,7 +49,7 @@ def write_scores(paths: AnyPath | Iterable[AnyPath], output: AnyPath, **options:
     Called again, it scores only what is new or has changed, so an interrupted call resumes.
     """
     written = Output(Path(output))
-    job = _job(paths, written.add_stray, **options)
+    job = _job(paths, written.add_stray, written.own_files, **options)
     with (
         closing(Journal(written.journal, job.cards)) as journal,
         written,
@@ -63,11 +63,14 @@ def write_scores(paths: AnyPath | Iterable[AnyPath], output: AnyPath, **options:
 def _job(
     paths: AnyPath | Iterable[AnyPath],
     pass_over: Callable[[Image], None],
+    ignored: Collection[Path],
     repository: AnyPath | None = None,
     engine: str = "in-process",
     ray: str | None = None,
     progress: bool = False,
-) -> Job:
+) -> ArchiveJob:
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     models = None if repository is None else Path(repository).absolute()
-    return Job([Path(path).absolute() for path in given], pass_over, engine, models, ray, progress)
+    return ArchiveJob(
+        [Path(path).absolute() for path in given], pass_over, engine, models, ray, progress, ignored
+    )

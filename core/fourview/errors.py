@@ -47,6 +47,17 @@ def unreadable(what: str) -> Iterator[None]:
         raise UnusableImageError("unreadable", f"{what}: {detail}") from error
 
 
+@contextmanager
+def database_errors(name: object) -> Iterator[None]:
+    import sqlite3
+
+    try:
+        yield
+    except sqlite3.Error as error:
+        busy = getattr(error, "sqlite_errorname", "") == "SQLITE_BUSY"
+        raise FourviewError(f"{name}: {'another job is using it' if busy else error}") from None
+
+
 def explain(error: "ValidationError") -> str:
     """Name each wrong field and its fault, without echoing values: one may be a secret."""
     faults = []

@@ -57,6 +57,7 @@ class Selection(Frozen):
 
 
 class Result(Selection):
+    patient_id: str | None = Field(None, exclude_if=_is_none)  # only from a manifest
     status: Status
     revision: int = 1
     breasts: Mapping[Side, BreastScore]

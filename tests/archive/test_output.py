@@ -92,11 +92,32 @@ def test_a_second_run_scores_what_has_changed(few, repository, tmp_path):
     assert [resumed(), resumed()] == [0, 4]
     save([retake(images["LCC"], "L")], few)
     assert resumed() == 3
+    before = path.stat()
     changed(images["LCC"], PatientID="OTHER-ID0").save_as(path, enforce_file_format=True)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert path.stat().st_size == before.st_size
     assert resumed() == 3 and "not_scored" in [row["status"] for row in read_csv(few / "out.csv")]
     Card.load(models / "fvnet/1").model_copy(update={"threshold": 0.0}).save(models / "fvnet/1")
     assert resumed() == 0 and "False" not in [row["left_flagged"] for row in read_csv(few / "out.csv")]
     assert read_csv(few / "out.csv.skipped.csv") == []  # nor are the job's own files listed
+
+
+def test_only_the_jobs_own_files_are_left_out(few, repository):
+    api.write_scores(few, few / "out.csv", repository=repository)
+    (few / "out.csv_old").write_text("damaged")
+    summary = api.write_scores(few.iterdir(), few / "out.csv", repository=repository)
+    assert (summary.resumed, summary.skipped_files) == (3, 1)
+
+
+def test_manifest_studies_keep_their_patients_and_a_bad_row_stops_nothing(repository, tmp_path):
+    rows = [f"p1,1,{name},L,CC" for name in ("x" * 300, "a\0b")]
+    views = exam()
+    paths = save(list(views.values()), tmp_path)
+    rows += [f"p2,1,{path},{view[0]},{view[1:]}" for view, path in zip(views, paths, strict=True)]
+    (tmp_path / "m.csv").write_text("\n".join(["patient_id,study_id,path,laterality,view", *rows]))
+    api.write_scores(tmp_path / "m.csv", tmp_path / "out.csv", repository=repository)
+    found = [(row["patient_id"], row["status"]) for row in read_csv(tmp_path / "out.csv")]
+    assert found == [("p1", "not_scored"), ("p2", "scored")]
 
 
 def test_a_study_uid_stays_text(repository, tmp_path):
@@ -117,6 +138,10 @@ def test_no_file_is_lost_to_a_mistake(few, repository, engine, tmp_path):
     assert ".csv or .parquet or .jsonl" in refusal("out.xlsx")
     assert "no such file" in refusal("out.csv", tmp_path / "nowhere")
     assert [path.name for path in folder.iterdir()] == ["labels.csv"]
+    assert "no such folder" in refusal("nowhere/out.csv")
+    assert "not a DICOM file" in refusal("none.csv", folder)
+    (folder / "odd.csv.journal").mkdir()
+    assert "odd.csv.journal" in refusal("odd.csv")
 
     api.write_scores(few, folder / "out.csv", repository=repository)
     with closing(Journal(folder / "out.csv.journal", engine.cards)):

@@ -36,6 +36,24 @@ def test_two_nodes_give_the_results_of_one_process_though_a_worker_and_a_node_di
         ).read_text()
 
 
+def test_a_study_that_kills_every_worker_does_not_stop_the_job(repository, tmp_path):
+    save(list(exam().values()), tmp_path / "in")
+    command = [FOURVIEW, "score", tmp_path / "in", "--repository", repository, "--ray", ADDRESS]
+    with (
+        ray_cluster() as cluster,
+        subprocess.Popen([*cluster.inside, *command], stdout=subprocess.PIPE) as job,
+    ):
+
+        def kill_workers():
+            for node in cluster.nodes:
+                for worker in scoring_workers(node):
+                    kill_tree(worker)
+            return job.poll() is not None
+
+        wait_for(kill_workers, 120)
+        assert job.returncode == 0 and b"its Ray worker died" in job.stdout.read()
+
+
 def test_files_that_the_nodes_cannot_see_are_an_error_not_bad_files(repository, tmp_path):
     save(list(exam().values()), tmp_path / "local")
     with ray_cluster(hidden=tmp_path / "local") as cluster:

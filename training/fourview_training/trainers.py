@@ -1,6 +1,8 @@
 """Lightning's trainer, set up for this machine."""
 
+import ctypes
 import logging
+import platform
 import warnings
 from typing import Any, Literal
 
@@ -10,12 +12,16 @@ from lightning import Trainer
 from fourview.errors import FourviewError
 from fourview.progress import messages
 
+_TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # from malloc.h
+
 
 def make_trainer(epochs: int, mixed_precision: bool, devices: int = 1, **options: Any) -> Trainer:
     if 0 < torch.cuda.device_count() < devices:
         raise FourviewError(f"--devices is {devices}, but there are {torch.cuda.device_count()} GPUs")
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", module="lightning")
+    if not torch.cuda.is_available():
+        _reuse_memory()
     return Trainer(
         accelerator="cuda" if torch.cuda.is_available() else "cpu",
         devices=devices,
@@ -28,6 +34,13 @@ def make_trainer(epochs: int, mixed_precision: bool, devices: int = 1, **options
         use_distributed_sampler=False,
         **options,
     )
+
+
+def _reuse_memory() -> None:
+    """glibc gives each large tensor back when it is freed; mapping it anew takes a quarter of a step."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_MMAP_MAX, 0)
+        ctypes.CDLL(None).mallopt(_TRIM_THRESHOLD, -1)
 
 
 def _mixed() -> Literal["bf16-mixed", "16-mixed", "32-true"]:

@@ -1,12 +1,12 @@
 """Score on a running Ray cluster, whose nodes see the files where this machine does."""
 
 import logging
+import os
 import socket
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -14,9 +14,10 @@ import cv2
 import ray
 
 from fourview import __version__
-from fourview.archive.scorer import Models, Scorer
+from fourview.archive.scorer import Models, Promise, Scorer, Start
 from fourview.errors import FourviewError
-from fourview.result import Result
+from fourview.result import Result, Selection
+from fourview.scoring import is_demo, unscored
 from fourview.studies import Study
 from fourview.workload import Workload
 
@@ -25,7 +26,7 @@ _CONNECT_SECONDS = 10
 
 
 @contextmanager
-def on_cluster(address: str, models: Models) -> Iterator[Callable[[Study], Future[Result]]]:
+def on_cluster(address: str, models: Models) -> Iterator[Start]:
     """A function that starts scoring a study. A program that is already connected stays so."""
     with ExitStack() as stack:
         if not ray.is_initialized():
@@ -33,19 +34,27 @@ def on_cluster(address: str, models: Models) -> Iterator[Callable[[Study], Futur
             stack.callback(ray.shutdown)
         task, described = ray.remote(num_cpus=1, max_retries=_RETRIES)(_score), models.model_dump_json()
 
-        def start(study: Study) -> Future[Result]:
-            seen = [path for path in study.paths if path.exists()]
-            return task.remote(__version__, described, study, seen).future()
+        def start(study: Study) -> Promise:
+            seen = [*filter(os.path.exists, study.paths)]
+            return partial(wait, study.uid, task.remote(__version__, described, study, seen))
 
-        try:
-            yield start
-        except ray.exceptions.RayError as error:
-            cause = getattr(error, "cause", error)
-            raise FourviewError(f"on the Ray cluster: {str(cause).strip().splitlines()[-1]}") from error
+        def wait(uid: str, started: "ray.ObjectRef[Result]") -> Result:
+            try:
+                return ray.get(started)
+            except ray.exceptions.WorkerCrashedError:
+                reason = f"its Ray worker died {_RETRIES + 1} times"
+                return unscored(Selection(study_uid=uid), reason, is_demo(models.cards))
+            except ray.exceptions.RayError as error:
+                cause = getattr(error, "cause", error)
+                raise FourviewError(f"on the Ray cluster: {str(cause) or repr(cause)}") from error
+
+        yield start
 
 
 def _connect(address: str) -> None:
     """Never starts a cluster: one listens on every interface, and asks the cloud's metadata service."""
+    if address == "auto":
+        address = os.environ.get("RAY_ADDRESS") or address  # as Ray would
     try:
         if address != "auto":
             head = urlsplit(address if "://" in address else f"//{address}")

@@ -3,14 +3,13 @@
 import contextlib
 import hashlib
 import sqlite3
-from collections.abc import Callable
-from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 
 from fourview import __version__
+from fourview.archive.scorer import Promise, Start
 from fourview.engines import Cards
-from fourview.errors import FourviewError
+from fourview.errors import FourviewError, database_errors
 from fourview.result import Result
 from fourview.studies import Study
 
@@ -25,8 +24,8 @@ class Journal:
         self.recalled = 0
         self._path = path
         self._models = [__version__, *(cards[name].model_dump_json() for name in sorted(cards))]
-        path.touch()
-        self._database = sqlite3.connect(path, timeout=0, isolation_level=None)
+        with database_errors(path):
+            self._database = sqlite3.connect(path, timeout=0, isolation_level=None)
         try:
             for pragma in _PRAGMAS:
                 self._execute(f"PRAGMA {pragma}")
@@ -38,9 +37,10 @@ class Journal:
             self.close()
             raise
 
-    def promise(self, study: Study, start: Callable[[Study], Future[Result]]) -> Callable[[], Result]:
-        """Starts scoring the study if it must be. What is returned waits for the result."""
-        key = hashlib.sha256(repr((self._models, study, [*map(_state, study.paths)])).encode()).digest()
+    def promise(self, study: Study, start: Start) -> Promise:
+        """Starts scoring the study only if it must be."""
+        files = sorted(map(repr, zip(study.files, map(_state, study.paths), strict=True)))
+        key = hashlib.sha256(repr((self._models, study.uid, files)).encode()).digest()
         if row := self._execute("SELECT result FROM results WHERE key = ?", key).fetchone():
             self.recalled += 1
             return partial(Result.model_validate_json, row[0])
@@ -49,23 +49,21 @@ class Journal:
     def close(self) -> None:
         self._database.close()
 
-    def _keep(self, key: bytes, future: Future[Result]) -> Result:
+    def _keep(self, key: bytes, promise: Promise) -> Result:
         """Not a result whose fault may pass, such as a file that could not be read."""
-        result = future.result()
+        result = promise()
         if result.status != "not_scored" and not {i.cause for i in result.skipped} & {"unreadable", "limit"}:
             self._execute("REPLACE INTO results VALUES (?, ?)", key, result.model_dump_json())
         return result
 
     def _execute(self, statement: str, *values: object) -> sqlite3.Cursor:
-        try:
+        with database_errors(self._path):
             return self._database.execute(statement, values)
-        except sqlite3.Error as error:
-            busy = error.sqlite_errorname == "SQLITE_BUSY"
-            raise FourviewError(f"{self._path}: {'another job is using it' if busy else error}") from None
 
 
-def _state(path: Path) -> tuple[int, int] | None:
-    with contextlib.suppress(OSError):
+def _state(path: Path) -> tuple[int, int, int] | None:
+    """With the time of the last change, which no program can set back."""
+    with contextlib.suppress(OSError, ValueError):
         status = path.stat()
-        return status.st_size, status.st_mtime_ns
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
     return None

@@ -36,6 +36,10 @@ class Output:
         if self._format == ".parquet":
             importlib.import_module("polars")  # better missed now than after hours of scoring
         self.journal, self.skipped = _beside(path, ".journal"), _beside(path, ".skipped.csv")
+        suffixes = ("", ".partial", ".journal", ".journal-wal", ".skipped.csv", ".skipped.csv.partial")
+        self.own_files = [_beside(path, suffix) for suffix in suffixes]
+        if not path.parent.is_dir():
+            raise FourviewError(f"no such folder: {path.parent}")
         if path.exists() and not self.journal.exists():
             raise FourviewError(
                 f"{path} exists, with no {self.journal.name}; remove it, or name another output"
@@ -73,9 +77,7 @@ class Output:
             self._rows.write(line + "\n")
 
     def add_stray(self, image: Image) -> None:
-        """A file of no study. The job's own files may lie among those that it reads."""
-        if not str(image.path).startswith(str(self.path.absolute())):
-            self._skip(image.shown_path, "", image.cause, image.reason)
+        self._skip(image.shown_path, "", image.cause, image.reason)
 
     def _skip(self, *cells: str | None) -> None:
         self.skipped_files += 1

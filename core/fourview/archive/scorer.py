@@ -1,5 +1,6 @@
 """Score one study after another with the same models, in whichever process."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from fourview.card import Frozen
@@ -11,6 +12,9 @@ from fourview.result import Result
 from fourview.scoring import is_demo, prepare_for, score, unscored
 from fourview.studies import Study
 from fourview.workload import Workload
+
+Promise = Callable[[], Result]  # waits for it
+Start = Callable[[Study], Promise]
 
 
 class Models(Frozen):

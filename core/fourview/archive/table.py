@@ -16,6 +16,7 @@ _OF_A_BREAST = {
 }
 COLUMNS: dict[str, type] = {
     "study_uid": str,
+    "patient_id": str,
     "status": str,
     **{f"{side}_{name}": kind for name, kind in _OF_A_BREAST.items() for side in SIDE_NAMES.values()},
     "path": str,
@@ -30,6 +31,7 @@ def to_row(result: Result) -> dict[str, object]:
     paths = [stack[0].path for stack in result.views.values()] + [image.path for image in result.skipped]
     cells: dict[str, object] = {
         "study_uid": result.study_uid,
+        "patient_id": result.patient_id,
         "status": result.status,
         "path": next(iter(paths), None),
         "skipped": len(result.skipped),

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, cast
 import numpy as np
 from isal import isal_zlib
 from pydicom import Dataset
-from pydicom.datadict import dictionary_has_tag, dictionary_VR
+from pydicom.datadict import dictionary_has_tag, dictionary_VR, keyword_dict
 from pydicom.filereader import read_dataset, read_preamble
 from pydicom.multival import ConstrainedList
 from pydicom.uid import (
@@ -91,7 +91,8 @@ def data_set(**attributes: object) -> Dataset:
 
 def values(dataset: Dataset, keyword: str) -> list[Any]:
     """An attribute's values or items. Empty means absent."""
-    value = dataset.get(keyword)
+    tag = keyword_dict[keyword]
+    value = dataset[tag].value if tag in dataset else None
     items = value if isinstance(value, ConstrainedList | list) else [value]
     return [item for item in items if item is not None and item != "" and item != b""]
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 _PHRASES = {
     r"(EXAGGERATED )?CRANIO ?CAUDAL EXAGGERATED|EXAGGERATED (CRANIO ?CAUDAL|CC)": "XCC",
@@ -48,6 +49,7 @@ class Wording:
     modifiers: frozenset[str]
 
 
+@lru_cache(maxsize=256)
 def read_wording(text: str) -> Wording:
     text = " ".join(re.findall("[A-Z]+", text.upper()))
     for phrase, short in _PHRASES.items():

@@ -2,18 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from fourview.dicom.describe import describe
 from fourview.dicom.file import read_file, text
 from fourview.errors import FourviewError
-from fourview.exam import assemble
+from fourview.exam import Exam, assemble
 from fourview.image import Image
 from fourview.manifest import LABEL_WORDS, SIDE_WORDS, SPLIT_WORDS, Entry
+from fourview.progress import progress
 from fourview.sheets import Row, read_sheet
-from fourview.studies import Studies
+from fourview.studies import as_stray, walk
+from fourview.workload import core_count
 from fourview_training.importers.common import Dropped, Found, find_sheets
 
+_FILES_A_TASK = 64
 _KEYS = ("patient_id", "study_id", "accession")
 _ALIASES = {
     alias: name
@@ -37,9 +41,7 @@ def labelled_folder(root: Path, sheet: Path, unlisted_is_negative: bool = False)
         raise FourviewError(f"{sheet} needs rows, and one of the columns {', '.join(_KEYS)}")
     labels = _by_breast(rows, key)
 
-    strays: list[Image] = []
-    with closing(Studies([root], strays.append, shown=True)) as found:
-        exams = [assemble(study.uid, study.images) for study in found]
+    exams, strays = _read_exams(root)
     skipped = strays + [image for exam in exams for image in exam.skipped]
     yield from (Dropped(image.reason, str(image.path)) for image in skipped)
     names = {image: _name(image, key) for exam in exams for image in exam.images}
@@ -74,6 +76,19 @@ def cmmd(root: Path) -> Iterator[Found]:
     return labelled_folder(
         root, find_sheets(root, r"CMMDclinicaldata.*\.(xlsx|csv)")[0], unlisted_is_negative=True
     )
+
+
+def _read_exams(root: Path) -> tuple[list[Exam], list[Image]]:
+    """And the files of no study. Parsing headers takes the interpreter's lock, hence processes."""
+    strays: list[Image] = []
+    studies = defaultdict(list)
+    paths = list(walk([root], strays.append))
+    with ProcessPoolExecutor(min(core_count(), len(paths) // _FILES_A_TASK + 1)) as processes:
+        images = processes.map(describe, paths, chunksize=_FILES_A_TASK)
+        for image in progress(images, "Reading headers", len(paths)):
+            studies[image.study_uid].append(image)
+    strays += map(as_stray, studies.pop("", []))
+    return [assemble(uid, images) for uid, images in studies.items()], strays
 
 
 def _by_breast(rows: Sequence[Row], key: str) -> dict[tuple[str, str], Row]:
