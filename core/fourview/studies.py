@@ -55,6 +55,8 @@ class Studies:
     `pass_over` hears of each file that belongs to no study. `ignored` files are never opened.
     """
 
+    _stray: str  # the first
+
     def __init__(
         self,
         paths: Sequence[Path],
@@ -70,7 +72,7 @@ class Studies:
             pass_over(image)
 
         require_present(paths)
-        self._stray: str = ""
+        self._stray = ""
         paths = [*filter(is_wanted, paths)]
         manifests = [path for path in paths if path.suffix.lower() in MANIFEST_SUFFIXES and path.is_file()]
         self._listed = [listed_study(rows) for path in manifests for rows in by_study(read_manifest(path))]

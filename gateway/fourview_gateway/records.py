@@ -215,5 +215,5 @@ def find(session: Session, study_uid: str) -> Study:
 
 
 def _summary(study: Study) -> dict[str, Any]:
-    names = StudySummary.model_fields.keys() - Result.model_fields.keys() - {"number"}
+    names = StudySummary.__annotations__.keys() - {"number"}
     return json.loads(study.result) | {"number": study.id} | {name: getattr(study, name) for name in names}  # type: ignore[no-any-return]
