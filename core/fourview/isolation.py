@@ -15,14 +15,12 @@ import cv2
 
 from fourview.errors import UnusableImageError
 from fourview.limits import DECODE_SECONDS
+from fourview.workload import HUGE_PAGES
 
 T = TypeVar("T")
 
 _MEMORY_BYTES = 4 * 2**30
-_TUNING = {
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # page faults cost a decoder up to 30%
-    "OPJ_NUM_THREADS": "2",  # no core waits while a study's last JPEG 2000 image is decoded
-}
+_TUNING = HUGE_PAGES | {"OPJ_NUM_THREADS": "2"}  # no core waits for a study's last JPEG 2000 image
 
 
 class Child:

@@ -5,6 +5,9 @@ import os
 from dataclasses import dataclass, field
 from typing import Self
 
+# For a process that handles whole images, which would spend up to a third of its time on page faults.
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+
 _MOST_LANES = 16  # each holds an exam's feature maps, and all share the interpreter's lock
 _FEW_EXAMS = 4
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from fourview.errors import FourviewError
+from fourview.workload import HUGE_PAGES
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Installation:
             name: os.pathsep.join(filter(None, [*first, os.environ.get(name)]))
             for name, first in ahead.items()
         }
-        return dict(os.environ) | joined
+        return HUGE_PAGES | dict(os.environ) | joined
 
 
 def find_triton() -> Installation:
