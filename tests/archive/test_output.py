@@ -14,6 +14,7 @@ import pytest
 import fourview as api
 from fourview.archive.journal import Journal
 from fourview.card import Card
+from fourview.engines.runtimes import available_precisions
 from tests.archive.conftest import STUDIES
 from tests.support.commands import FOURVIEW, fourview, wait_for
 from tests.support.phantoms import changed, exam, retake, save
@@ -40,10 +41,11 @@ def test_strewn_files_make_whole_studies_with_the_scores_that_each_gets_alone(ex
     assert sorted(result.status for result in expected) == ["partial", *["scored"] * (STUDIES - 1)]
     assert len({result.breasts["L"].logit for result in expected}) > STUDIES / 2
     whole = [r for r in expected if r.status == "scored" and "\ufffd" not in r.model_dump_json()]
+    rounding = 2e-3 if available_precisions() == ["f32"] else 0.03  # it depends on the number of threads
     for result in whole[::15]:
         (alone,) = api.score([stack[0].path for stack in result.views.values()], repository=repository)
         for side, breast in alone.breasts.items():
-            assert breast.logit == pytest.approx(result.breasts[side].logit, abs=2e-3)
+            assert breast.logit == pytest.approx(result.breasts[side].logit, abs=rounding)
 
 
 def test_every_format_holds_the_same_results(archive, repository, expected, tmp_path):
