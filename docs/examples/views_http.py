@@ -1,4 +1,7 @@
-"""python views_http.py HOST:PORT MODEL PNG...: score views from `fourview inspect --preview` over HTTP."""
+"""python views_http.py HOST:PORT MODEL PNG...: score preprocessed views over HTTP.
+
+`fourview inspect STUDY --repository MODELS --preview DIR` writes them, with the model's own settings.
+"""
 
 import sys
 
