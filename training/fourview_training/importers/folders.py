@@ -18,6 +18,7 @@ from fourview.workload import core_count
 from fourview_training.importers.common import Dropped, Found, find_sheets
 
 _FILES_A_TASK = 64
+_ACCESSION_NUMBER = 0x00080050
 _KEYS = ("patient_id", "study_id", "accession")
 _ALIASES = {
     alias: name
@@ -104,7 +105,7 @@ def _by_breast(rows: Sequence[Row], key: str) -> dict[tuple[str, str], Row]:
 
 def _name(image: Image, key: str) -> str:
     if key == "accession":
-        return text(read_file(image.path).header, "AccessionNumber")
+        return text(read_file(image.path, _ACCESSION_NUMBER).header, "AccessionNumber")
     return image.patient_id if key == "patient_id" else image.study_uid
 
 
