@@ -1,8 +1,10 @@
 import csv
+import gc
 import json
 import os
 import signal
 import subprocess
+import time
 from collections import Counter
 from dataclasses import replace
 
@@ -143,6 +145,18 @@ def test_the_cache_is_keyed_by_settings_and_by_file(manifest, tmp_path):
     assert not np.array_equal(load_samples(entries, other, tmp_path)[0].pixels(), first.pixels())
     entries[0].path.touch()
     assert load_samples(entries, CARD, tmp_path)[0].passes != first.passes
+
+
+def test_a_warm_cache_can_be_read_while_the_collector_switches_threads(manifest, tmp_path):
+    entries = read_manifest(manifest)
+    cold, threshold = load_samples(entries, CARD, tmp_path), gc.get_threshold()
+    gc.callbacks.append(lambda *_: time.sleep(1e-6))
+    gc.set_threshold(5, 10**6, 10**6)
+    try:
+        assert load_samples(entries, CARD, tmp_path) == cold
+    finally:
+        gc.set_threshold(*threshold)
+        gc.callbacks.pop()
 
 
 def test_balanced_batches_upsample_and_split_across_processes(manifest):

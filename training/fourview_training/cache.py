@@ -1,4 +1,7 @@
-"""Preprocessed views on disk, keyed by the file, the settings and the code that made them."""
+"""Preprocessed views on disk, keyed by the file, the settings and the code that made them.
+
+They are not in NumPy's format, whose reader is not thread-safe on Python 3.11.7 (CPython's gh-106905).
+"""
 
 import hashlib
 import tempfile
@@ -6,12 +9,12 @@ from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 
 from fourview.card import Preprocessing
 from fourview.folders import cache_folder
 from fourview.loader import Loader
 from fourview.pixels.preprocess import Placement, View
-from fourview.pixels.pyramid import Pixels
 
 
 class CachingLoader(Loader):
@@ -31,23 +34,21 @@ class CachingLoader(Loader):
             settings.model_dump_json(),
             self._code,
         )
-        return self._folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:40]}.npz"
+        return self._folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:40]}.safetensors"
 
     def _load(self, path: Path, settings: Preprocessing) -> View:
         file = self.file(path, settings)
         if file.exists():
-            with np.load(file) as saved:
-                return View(
-                    saved["pixels"], Placement.model_validate_json(str(saved["placement"])), str(saved["voi"])
-                )
+            return read_view(file)
         view = super()._load(path, settings)
+        described = {"placement": view.placement.model_dump_json(), "voi": view.voi}
         with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as partial:
-            np.savez(partial, pixels=view.pixels, placement=view.placement.model_dump_json(), voi=view.voi)
+            partial.write(safetensors.numpy.save({"pixels": np.ascontiguousarray(view.pixels)}, described))
         Path(partial.name).replace(file)
         return view
 
 
-def read_pixels(file: Path) -> Pixels:
-    with np.load(file) as saved:
-        pixels: Pixels = saved["pixels"]
-    return pixels
+def read_view(file: Path) -> View:
+    with safetensors.safe_open(file, "numpy") as saved:
+        described, pixels = saved.metadata(), saved.get_tensor("pixels")
+    return View(pixels, Placement.model_validate_json(described["placement"]), described["voi"])

@@ -17,7 +17,7 @@ from fourview.preparation import prepare
 from fourview.progress import messages, progress
 from fourview.scoring import plan
 from fourview.studies import listed_study
-from fourview_training.cache import CachingLoader, read_pixels
+from fourview_training.cache import CachingLoader, read_view
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Sample:
 
     def pixels(self) -> Pixels:
         """(passes, views, height, width)."""
-        return np.array([[read_pixels(file) for file in row] for row in self.passes])
+        return np.array([[read_view(file).pixels for file in row] for row in self.passes])
 
 
 def load_samples(entries: Sequence[Entry], card: Card, cache: Path | None = None) -> list[Sample]:
