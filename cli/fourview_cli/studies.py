@@ -1,6 +1,8 @@
 """`fourview inspect` and `score`: studies on disk, with no server."""
 
+import gc
 from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,16 +23,17 @@ def inspect(
     repository: Annotated[Path | None, Option(help="Use its model's settings, not the defaults.")] = None,
 ) -> None:
     """Show which image fills which view, and what is skipped and why. Needs no model."""
-    import cv2
+    with _lasting():
+        import cv2
 
-    from fourview.card import Preprocessing
-    from fourview.loader import Loader
-    from fourview.preparation import prepare
-    from fourview.previews import write_previews
-    from fourview.repository import active_cards
-    from fourview.scoring import prepare_for
-    from fourview.tasks import ahead, thread_pool
-    from fourview_cli.tables import print_selection
+        from fourview.card import Preprocessing
+        from fourview.loader import Loader
+        from fourview.preparation import prepare
+        from fourview.previews import write_previews
+        from fourview.repository import active_cards
+        from fourview.scoring import prepare_for
+        from fourview.tasks import ahead, thread_pool
+        from fourview_cli.tables import print_selection
 
     def select(study: "Study") -> "Selection":
         if cards:
@@ -60,12 +63,11 @@ def score(
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Score on that Ray cluster.")] = None,
 ) -> None:
     """Score files, folders or whole archives, without a server."""
-    from contextlib import closing
+    with _lasting():
+        import cv2
 
-    import cv2
-
-    from fourview.api import Options, iter_scores, write_scores
-    from fourview_cli.tables import print_result, print_summary
+        from fourview.api import Options, iter_scores, write_scores
+        from fourview_cli.tables import print_result, print_summary
 
     cv2.setNumThreads(1)
     options = Options(repository=repository, engine=engine, ray=ray, progress=True)
@@ -82,10 +84,17 @@ def score(
 
 
 def find_or_fail(paths: list[Path]) -> Iterator["Study"]:
-    from contextlib import closing
-
     from fourview.studies import Studies, report_stray
 
     with closing(Studies(paths, report_stray)) as studies:
         studies.require_some()
         yield from studies
+
+
+@contextmanager
+def _lasting() -> Iterator[None]:
+    """What is imported here lives until the exit, so the collector is spared from walking it."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()

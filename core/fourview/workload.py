@@ -9,7 +9,6 @@ from typing import Self
 HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 _MOST_LANES = 16  # each holds an exam's feature maps, and all share the interpreter's lock
-_FEW_EXAMS = 4
 
 
 def core_count() -> int:
@@ -22,10 +21,9 @@ class Workload:
 
     lanes: int = 1  # exams at once
     threads: int = field(default_factory=core_count)  # for each of those
-    brief: bool = False  # too short to repay a longer compilation
 
     @classmethod
     def of(cls, exams: int) -> Self:
         """Side by side, which is soonest for all of them."""
         threads = math.ceil(core_count() / min(exams, _MOST_LANES))
-        return cls(core_count() // threads, threads, exams <= _FEW_EXAMS)
+        return cls(core_count() // threads, threads)

@@ -24,7 +24,7 @@ def kinds(graph):
 
 
 def test_the_cheap_silu_is_within_its_bound_for_any_input():
-    x = np.concatenate([np.linspace(-30, 30, 200_001), [-3e38, -1e9, -500, 500, 1e9, 3e38]]).astype("f4")
+    x = np.concatenate([np.linspace(-30, 30, 1_000_001), [-3e38, -1e9, -500, 500, 1e9, 3e38]]).astype("f4")
     given = ops.parameter(x.shape, np.float32)
     graph = openvino.Model([ops.result(given * ops.sigmoid(given))], [given])
     rewrites.cheapen_silu(graph)
@@ -54,11 +54,13 @@ def test_each_backbone_is_cut_out_once(repository, model):
     convolutions = kinds(graph).count("Convolution")
     branches = rewrites.detach_branches(graph)
     assert [kinds(part).count("Convolution") for part in (*branches, graph)] == [*[convolutions / 2] * 2, 0]
+    assert rewrites.are_twins(*branches) == (model == "fvnet")
 
 
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize("workload", [Workload(1, 2), Workload(2, 1)])
-def test_the_rewritten_graph_answers_as_the_exported_one(repository, model, workload):
+@pytest.mark.parametrize("workload", [Workload(1, 2), Workload(2, 1), Workload(2, 2)])
+def test_the_rewritten_graph_answers_as_the_exported_one(repository, model, workload, monkeypatch):
+    monkeypatch.setattr(rewrites, "_SMALLEST_MAP", 10_000)  # the demo's maps are small
     version = repository / model / "1"
     views = canaries(Card.load(version), 4)
     ours, reference = (

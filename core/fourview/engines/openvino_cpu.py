@@ -2,6 +2,7 @@
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 from queue import LifoQueue
 from typing import Any
@@ -29,21 +30,26 @@ class OpenVino:
         graph.reshape([1, *graph.input().partial_shape.get_min_shape()[1:]])
         rewrites.orient_weights(graph)
         rewrites.fold_gates(graph)
-        if precision == "f32" and not (workload.brief or cv2.checkHardwareSupport(_AVX_512)):
+        if precision == "f32" and not cv2.checkHardwareSupport(_AVX_512):
             rewrites.cheapen_silu(graph)
         branches = rewrites.detach_branches(graph) if workload.threads % 2 == 0 else []
+        self._twins = bool(branches) and rewrites.are_twins(*branches)
 
-        def compiled(part: Any) -> Any:
+        def compiled(part: Any) -> list[Any]:
+            """Twins are compiled once, with a stream for each."""
+            copies = 2 if self._twins and part is not graph else 1
+            threads = workload.threads if part is graph else workload.threads // 2
             settings = {
                 "INFERENCE_PRECISION_HINT": precision,
-                "NUM_STREAMS": workload.lanes,
-                "INFERENCE_NUM_THREADS": workload.lanes * workload.threads // (1 if part is graph else 2),
+                "NUM_STREAMS": copies * workload.lanes,
+                "INFERENCE_NUM_THREADS": copies * workload.lanes * threads,
                 "ENABLE_CPU_PINNING": False,
             }
-            return core.compile_model(part, "CPU", settings)
+            return [core.compile_model(part, "CPU", settings)] * copies
 
-        with ThreadPoolExecutor() as threads:
-            parts = list(threads.map(compiled, [*branches, graph]))
+        distinct = [*(branches[:1] if self._twins else branches), graph]
+        with ThreadPoolExecutor() as pool:
+            parts = list(chain.from_iterable(pool.map(compiled, distinct)))
         self._idle: LifoQueue[list[Any]] = LifoQueue()
         for _ in range(workload.lanes):
             self._idle.put([part.create_infer_request() for part in parts])
@@ -51,19 +57,19 @@ class OpenVino:
     def run(self, views: Pixels) -> dict[str, Pixels]:
         requests = self._idle.get()
         try:
-            answers = [_infer(exam[None], *requests) for exam in views]
+            answers = [self._infer(exam[None], *requests) for exam in views]
         finally:
             self._idle.put(requests)
         return {name: np.concatenate([answer[name] for answer in answers]) for name in OUTPUTS}
 
-
-def _infer(exam: Pixels, *requests: Any) -> Any:
-    *branches, trunk = requests
-    for branch in branches:
-        branch.start_async(exam)
-    for branch in branches:
-        branch.wait()
-    return trunk.infer([exam, *(branch.get_output_tensor() for branch in branches)])
+    def _infer(self, exam: Pixels, *requests: Any) -> Any:
+        *branches, trunk = requests
+        second = np.roll(exam, exam.shape[1] // 2, axis=1) if self._twins else exam
+        for branch, views in zip(branches, (exam, second), strict=False):
+            branch.start_async(views)
+        for branch in branches:
+            branch.wait()
+        return trunk.infer([exam, *(branch.get_output_tensor() for branch in branches)])
 
 
 def import_openvino() -> Any:

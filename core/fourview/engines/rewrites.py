@@ -10,7 +10,7 @@ import openvino.opset13 as ops
 
 # A quartic whose eighth power stands for exp(a). Fitted so that SiLU is within 1e-5 everywhere.
 _EIGHTH_ROOT_OF_EXP = (1.50403958e-05, 2.98993574e-04, 7.86692061e-03, 1.24964415e-01, 1.0)
-_SMALLEST_MAP = 10_000  # values; less is not worth compiling
+_SMALLEST_MAP = 1_000_000  # values; less is not worth the time that it takes to compile
 
 
 def orient_weights(graph: Any) -> None:
@@ -73,6 +73,15 @@ def detach_branches(graph: Any) -> list[Any]:
             return branches
         convolutions[node] = set().union(*before, [node] * (node.get_type_name() == "Convolution"))
     return []
+
+
+def are_twins(first: Any, second: Any) -> bool:
+    """Whether two branches have the same weights, and so differ only in which half of the views they take."""
+    ours, theirs = (
+        [node.get_data() for node in _nodes(branch, "Constant") if node.get_element_type().is_real()]
+        for branch in (first, second)
+    )
+    return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
 
 
 def _nodes(graph: Any, kind: str) -> Iterator[Any]:
