@@ -75,7 +75,9 @@ def test_unlabelled_images_pretrain_a_backbone_that_training_starts_from(manifes
         "dualview", overrides=["view_size=64", "epochs=1", "validation_share=0.3", "frozen_stages=1"]
     )
     train("dualview", manifest, tmp_path / "run", recipe, init=tmp_path / "jigsaw")
-    stem = load_file(tmp_path / "jigsaw/backbone.safetensors")["net.conv1.0.weight"]
+    weights = load_file(tmp_path / "jigsaw/backbone.safetensors")
+    assert all(tensor.isfinite().all() for tensor in weights.values())
+    stem = weights["net.conv1.0.weight"]
     network = Run.load(tmp_path / "run").network()
     assert torch.equal(network.cc.net.conv1[0].weight, stem) and torch.equal(
         network.mlo.net.conv1[0].weight, stem

@@ -33,7 +33,8 @@ class PatchNetwork(LightningModule, ABC):
     def fit(self, tensors: list[Tensor], epochs: int, batch_size: int) -> None:
         count = len(tensors[0])
         batches = DataLoader(TensorDataset(*tensors), min(batch_size, count), shuffle=True, drop_last=True)
-        make_trainer(epochs, mixed_precision=True, enable_checkpointing=False).fit(self, batches)
+        # A tile can shrink to one pixel, where PyTorch 2.14 gives garbage for bf16 gradients on a CPU.
+        make_trainer(epochs, torch.cuda.is_available(), enable_checkpointing=False).fit(self, batches)
         self.eval()
 
 
