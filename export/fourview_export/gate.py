@@ -9,6 +9,7 @@ from fourview.parity import CHANGED_FLAGS, drift
 from fourview.pixels.pyramid import Pixels
 from fourview.scoring import sigmoid
 
+ROUNDING_SHARE = 0.5  # of the limit, for a lower precision: some unseen exams move further than any seen
 _BATCH_SIZES = (1, 2, 3)  # in turn, so that exams meet each batch position
 _OUTPUT_TOLERANCE = 0.005  # of an exam's largest value
 
@@ -17,16 +18,16 @@ _OUTPUT_TOLERANCE = 0.005  # of an exam's largest value
 class Verdict:
     drift: float  # the largest move of a logit; 1 is the limit
     changed_flags: float
+    allowed: float  # drift
 
     @property
     def passed(self) -> bool:
-        return self.drift <= 1 and self.changed_flags <= CHANGED_FLAGS
+        return self.drift <= self.allowed and self.changed_flags <= CHANGED_FLAGS
 
     def __str__(self) -> str:
         outcome = "passes" if self.passed else "fails"
-        return (
-            f"{outcome}: logits move {self.drift:.0%} of the limit, {self.changed_flags:.1%} of flags change"
-        )
+        moved = f"logits move {self.drift:.0%} of the limit ({self.allowed:.0%} allowed)"
+        return f"{outcome}: {moved}, {self.changed_flags:.1%} of flags change"
 
 
 class Gate:
@@ -34,13 +35,13 @@ class Gate:
         self._exams, self._threshold = exams, threshold
         self._reference = _in_batches(reference, exams)
 
-    def judge(self, candidate: Callable[[Pixels], Pixels]) -> Verdict:
+    def judge(self, candidate: Callable[[Pixels], Pixels], allowed: float = 1) -> Verdict:
         logits = _in_batches(candidate, self._exams)
         changed = 0.0
         if self._threshold is not None:
             flags = sigmoid(np.stack([logits, self._reference])) >= self._threshold
             changed = float((flags[0] != flags[1]).mean())
-        return Verdict(drift(logits, self._reference), changed)
+        return Verdict(drift(logits, self._reference), changed, allowed)
 
     def can_fail(self) -> bool:
         """A model that gives every exam the same logits would pass any precision."""

@@ -12,7 +12,7 @@ from fourview.parity import CANARIES, canaries
 from fourview.progress import messages
 from fourview.repository import FP16_FILE, ONNX_FILE, OUTPUTS, activate, versions
 from fourview_export.fp16 import write_emulation, write_fp16
-from fourview_export.gate import Gate, differing_outputs
+from fourview_export.gate import ROUNDING_SHARE, Gate, differing_outputs
 from fourview_export.graph import write_onnx
 from fourview_training.predict import run_network
 from fourview_training.runs import VALIDATION_FILE, Run
@@ -32,7 +32,7 @@ def publish(run: Run, repository: Path) -> Card:
         drawn = canaries(run.card, CANARIES)
         outputs = dict(zip(OUTPUTS, run_network(network, drawn), strict=True))
         for runtime in (OnnxRuntime(staged / ONNX_FILE), load_runtime(staged, "f32")):
-            if not _passes(gate, runtime):
+            if not _passes(gate, runtime, allowed=1):
                 raise FourviewError("the exported model fails the parity gate in FP32, and is not published")
             if wrong := differing_outputs(runtime.run(drawn), outputs):
                 raise FourviewError(f"{runtime.name} gives a wrong {wrong[0]}; the model is not published")
@@ -50,8 +50,8 @@ def publish(run: Run, repository: Path) -> Card:
         return activate(staged.rename(repository / model / str(number)))
 
 
-def _passes(gate: Gate, runtime: Runtime, name: str = "") -> bool:
-    verdict = gate.judge(lambda views: runtime.run(views)["logit"])
+def _passes(gate: Gate, runtime: Runtime, name: str = "", allowed: float = ROUNDING_SHARE) -> bool:
+    verdict = gate.judge(lambda views: runtime.run(views)["logit"], allowed)
     messages.print(f"  {name or runtime.name} {verdict}")
     return verdict.passed
 

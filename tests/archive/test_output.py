@@ -41,7 +41,7 @@ def test_strewn_files_make_whole_studies_with_the_scores_that_each_gets_alone(ex
     assert sorted(result.status for result in expected) == ["partial", *["scored"] * (STUDIES - 1)]
     assert len({result.breasts["L"].logit for result in expected}) > STUDIES / 2
     whole = [r for r in expected if r.status == "scored" and "\ufffd" not in r.model_dump_json()]
-    rounding = 1e-4 if available_precisions() == ["f32"] else 0.03  # it depends on the number of threads
+    rounding = 0.03 if "f16" in available_precisions() else 1e-4  # a GPU's depends on the batch
     for result in whole[::15]:
         (alone,) = api.score([stack[0].path for stack in result.views.values()], repository=repository)
         for side, breast in alone.breasts.items():

@@ -9,6 +9,7 @@ import pytest
 from fourview.card import Card
 from fourview.engines import runtimes
 from fourview.errors import EngineError, FourviewError
+from fourview.parity import canaries
 from fourview.repository import ONNX_FILE
 from fourview_export import publish
 from fourview_export.gate import Gate
@@ -55,6 +56,22 @@ def test_the_gate_counts_changed_flags_and_knows_when_it_proves_nothing():
     assert gate.judge(lambda exams: exams + 0.05).passed and not gate.judge(lambda exams: exams - 0.05).passed
     assert not gate.judge(lambda exams: exams * np.nan).passed
     assert not gate.can_fail()
+
+
+def test_a_lower_precision_that_only_just_passes_is_not_recorded(version, monkeypatch):
+    exact = runtimes.OnnxRuntime(version / ONNX_FILE)
+    gate = Gate(lambda views: exact.run(views)["logit"], canaries(Card.load(version), 4), threshold=None)
+
+    def recorded(share):
+        def run(views):
+            logits = exact.run(views)["logit"]
+            return {"logit": logits + share * (0.1 + 0.02 * np.abs(logits))}
+
+        monkeypatch.setattr(publish, "load_runtime", lambda *_: SimpleNamespace(name="bf16", run=run))
+        return "bf16" in publish._passing_precisions(gate, version)
+
+    monkeypatch.setattr(publish, "available_precisions", lambda: ["bf16", "f32"])
+    assert recorded(0.4) and not recorded(0.9)
 
 
 def test_an_export_that_fails_the_gate_is_not_published(run, repository, tmp_path, monkeypatch):

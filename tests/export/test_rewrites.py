@@ -8,6 +8,7 @@ from fourview.parity import canaries, drift
 from fourview.repository import ONNX_FILE
 from fourview.workload import Workload
 from fourview_export.gate import differing_outputs
+from fourview_training.runs import VALIDATION_FILE
 
 openvino = import_openvino()
 from fourview.engines import rewrites  # noqa: E402
@@ -48,12 +49,14 @@ def test_only_a_gate_for_each_channel_of_one_image_is_folded(batch, groups, fold
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_each_backbone_is_cut_out_once(repository, model):
+@pytest.mark.parametrize(("share", "cut_out"), [(1, 65), (0.5, 32)])
+def test_each_backbone_is_cut_out_once(repository, model, share, cut_out):
     graph = openvino.Core().read_model(repository / model / "1" / ONNX_FILE)
     graph.reshape([1, *Card.load(repository / model / "1").input_shape])
-    convolutions = kinds(graph).count("Convolution")
-    branches = rewrites.detach_branches(graph)
-    assert [kinds(part).count("Convolution") for part in (*branches, graph)] == [*[convolutions / 2] * 2, 0]
+    left = kinds(graph).count("Convolution") - 2 * cut_out
+    branches = rewrites.detach_branches(graph, share)
+    assert [kinds(part).count("Convolution") for part in (*branches, graph)] == [cut_out, cut_out, left]
+    assert (left == 0) == (share == 1)
     assert rewrites.are_twins(*branches) == (model == "fvnet")
 
 
@@ -70,3 +73,17 @@ def test_the_rewritten_graph_answers_as_the_exported_one(repository, model, work
     assert differing_outputs(ours, reference) == []
     assert drift(ours["logit"], reference["logit"]) < 0.02
     assert differing_outputs(ours | {"features": ours["features"] * 1.01}, reference) == ["features"]
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_bf16_stays_well_inside_the_gate_and_gives_the_same_digits_on_any_cores(demo, repository, model):
+    """On a processor without bf16, OpenVINO runs the same parts in FP32."""
+    version = repository / model / "1"
+    validation = np.load(demo / "runs" / model / VALIDATION_FILE)["views"]
+    views = np.concatenate([validation, canaries(Card.load(version), 4)])
+    abreast, in_turn = (
+        OpenVino(version / ONNX_FILE, "bf16", workload).run(views)["logit"]
+        for workload in (Workload(1, 2), Workload(2, 1))
+    )
+    assert drift(abreast, OnnxRuntime(version / ONNX_FILE).run(views)["logit"]) < 0.5
+    assert abreast == pytest.approx(in_turn, abs=1e-4)

@@ -54,25 +54,39 @@ def cheapen_silu(graph: Any) -> None:
             product.output(0).replace((ops.relu(x) - size / (power + _scalar(1))).output(0))
 
 
-def detach_branches(graph: Any) -> list[Any]:
-    """Cut out two backbones that share no convolution, to run side by side. Their maps become inputs."""
+def detach_branches(graph: Any, share: float = 1) -> list[Any]:
+    """Cut out two backbones that share no convolution, or their first layers. Their maps become inputs."""
     (views,) = graph.get_parameters()
     convolutions: dict[Any, set[Any]] = {}  # those that each node depends on
+    waists: dict[Any, list[Any]] = {}  # in order, the nodes that every path from those goes through
     for node in graph.get_ordered_ops():
-        before = [convolutions[source.get_node()] for source in node.input_values()]
+        sources = [value.get_node() for value in node.input_values()]
+        before = [convolutions[source] for source in sources]
         if (
             node.get_type_name() == "Concat"
             and len(before) == 2
             and all(before)
             and not before[0] & before[1]
         ):
-            branches = [openvino.Model([ops.result(end)], [views]).clone() for end in node.input_values()]
-            maps = [ops.parameter(end.shape, end.element_type) for end in node.input_values()]
-            node.set_arguments(maps)
-            graph.add_parameters(maps)
-            return branches
+            early = (
+                [waist for waist in waists[end] if len(convolutions[waist]) <= share * len(convolutions[end])]
+                for end in sources
+            )
+            return [_detach(graph, views, cuts[-1].output(0)) for cuts in early]
         convolutions[node] = set().union(*before, [node] * (node.get_type_name() == "Convolution"))
+        first, *others = [waists[source] for source in sources if convolutions[source]] or [[]]
+        shared = set(first).intersection(*others)
+        waists[node] = [*(waist for waist in first if waist in shared), node]
     return []
+
+
+def copy_heads(graph: Any) -> Any:
+    """The graph from the features to the logits."""
+    copy = graph.clone()
+    features = copy.output("features").get_node().input_value(0)
+    given = ops.parameter(features.shape, features.element_type)
+    features.replace(given.output(0))
+    return openvino.Model([copy.output("logit").get_node()], [given])
 
 
 def are_twins(first: Any, second: Any) -> bool:
@@ -82,6 +96,14 @@ def are_twins(first: Any, second: Any) -> bool:
         for branch in (first, second)
     )
     return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
+
+
+def _detach(graph: Any, views: Any, end: Any) -> Any:
+    branch = openvino.Model([ops.result(end)], [views]).clone()
+    maps = ops.parameter(end.shape, end.element_type)
+    end.replace(maps.output(0))
+    graph.add_parameters([maps])
+    return branch
 
 
 def _nodes(graph: Any, kind: str) -> Iterator[Any]:
