@@ -1,3 +1,4 @@
+import shutil
 import sys
 
 import numpy as np
@@ -6,10 +7,13 @@ import pytest
 import tensorrt_rtx
 from onnx import parser
 
-from fourview.engines.runtimes import import_onnxruntime
-from fourview.repository import FP16_FILE, MAX_BATCH
+from fourview.card import MODELS, Card
+from fourview.engines.runtimes import OnnxRuntime, import_onnxruntime
+from fourview.parity import drift
+from fourview.repository import FP16_FILE, MAX_BATCH, ONNX_FILE
 from fourview_export.fp16 import KEPT_IN_FP32, write_emulation, write_fp16
 from fourview_server import installation, plans, targets
+from fourview_training.runs import VALIDATION_FILE
 
 SUM = """<ir_version: 9, opset_import: ["": 18]>
 sum (float[1000] x) => (float[1] y) { a = Mul(x, x) b = ReduceSum(a) y = Sqrt(b) }"""
@@ -35,18 +39,40 @@ def test_the_emulation_rounds_and_overflows_as_fp16_does(tmp_path):
     )
 
 
-@pytest.mark.parametrize("model", ["fvnet", "dualview"])
-def test_sums_and_softmax_stay_in_fp32_and_convolutions_do_not(repository, model):
-    graph = onnx.shape_inference.infer_shapes(onnx.load(repository / model / "1" / FP16_FILE)).graph
+@pytest.fixture
+def version(repository, model, tmp_path):
+    """With FP16 on its card. The demo's dual-view model is close to the margin for a lower precision."""
+    folder = shutil.copytree(repository / model / "1", tmp_path / "repository" / model / "1")
+    write_fp16(folder / ONNX_FILE, folder / FP16_FILE)
+    Card.load(folder).model_copy(update={"precisions": ("f16", "f32")}).save(folder)
+    return folder
+
+
+def test_an_export_keeps_an_fp16_graph_that_passes(repository):
+    assert "f16" in Card.load(repository / "fvnet/1").precisions
+    assert (repository / "fvnet/1" / FP16_FILE).exists()
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_fp16_stays_inside_the_gates_limit(demo, model, version):
+    views = np.load(demo / "runs" / model / VALIDATION_FILE)["views"]
+    write_emulation(version / FP16_FILE, version / "emulation")
+    rounded = OnnxRuntime(version / "emulation", optimized=False).run(views)["logit"]
+    assert 0 < drift(rounded, OnnxRuntime(version / ONNX_FILE).run(views)["logit"]) <= 1
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_sums_and_softmax_stay_in_fp32_and_convolutions_do_not(version):
+    graph = onnx.shape_inference.infer_shapes(onnx.load(version / FP16_FILE)).graph
     types = {value.name: value.type.tensor_type.elem_type for value in (*graph.value_info, *graph.output)}
     for operators, expected in ((KEPT_IN_FP32, onnx.TensorProto.FLOAT), (["Conv"], onnx.TensorProto.FLOAT16)):
         assert {types[node.output[0]] for node in graph.node if node.op_type in operators} == {expected}
     assert graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.UINT8
 
 
-@pytest.mark.parametrize("model", ["fvnet", "dualview"])
-def test_tensorrt_builds_the_graph_once_for_each_gpu(repository, model, tmp_path, monkeypatch):
-    graph = repository / model / "1" / FP16_FILE
+@pytest.mark.parametrize("model", MODELS)
+def test_tensorrt_builds_the_graph_once_for_each_gpu(version, tmp_path, monkeypatch):
+    graph = version / FP16_FILE
     plan = plans.cached_plan(graph, tmp_path, "one GPU", tensorrt_rtx)
     assert plan.stat().st_size > graph.stat().st_size / 2
     monkeypatch.setattr(plans, "_build", lambda *_: None)
@@ -54,13 +80,12 @@ def test_tensorrt_builds_the_graph_once_for_each_gpu(repository, model, tmp_path
     assert not plans.cached_plan(graph, tmp_path, "another GPU", tensorrt_rtx).exists()
 
 
-def test_on_a_gpu_the_plan_comes_first_with_a_cuda_graph_for_each_batch_size(
-    repository, tmp_path, monkeypatch
-):
+@pytest.mark.parametrize("model", ["dualview"])
+def test_on_a_gpu_the_plan_comes_first_with_a_cuda_graph_for_each_batch_size(version, tmp_path, monkeypatch):
     monkeypatch.setattr(targets, "gpu_name", lambda: "one GPU")
     monkeypatch.setattr(targets, "find_triton", lambda: installation.Installation(tmp_path, from_wheel=False))
     monkeypatch.setitem(sys.modules, "tensorrt", tensorrt_rtx)
-    found = targets.targets(repository / "dualview/1", tmp_path / "cache")
+    found = targets.targets(version, tmp_path / "cache")
     assert [target.form for target in found] == ["tensorrt-fp16", "onnx-fp16", "onnx"]
     (tmp_path / "models").mkdir()
     found[0].stage(tmp_path / "models")
