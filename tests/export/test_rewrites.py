@@ -60,6 +60,16 @@ def test_each_backbone_is_cut_out_once(repository, model, share, cut_out):
     assert rewrites.are_twins(*branches) == (model == "fvnet")
 
 
+def test_a_backbone_with_one_convolution_is_cut_out_whole():
+    views = ops.parameter([1, 1, 4, 4], np.float32)
+    patches = (
+        ops.convolution(views, np.full((2, 1, 2, 2), weight, "f4"), [2, 2], [0, 0], [0, 0], [1, 1])
+        for weight in (1, 2)
+    )
+    graph = openvino.Model([ops.result(ops.concat([*map(ops.tanh, patches)], 1))], [views])
+    assert ["Tanh" in kinds(branch) for branch in rewrites.detach_branches(graph, 0.5)] == [True, True]
+
+
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("workload", [Workload(1, 2), Workload(2, 1), Workload(2, 2)])
 def test_the_rewritten_graph_answers_as_the_exported_one(repository, model, workload, monkeypatch):

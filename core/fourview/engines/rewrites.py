@@ -59,6 +59,12 @@ def detach_branches(graph: Any, share: float = 1) -> list[Any]:
     (views,) = graph.get_parameters()
     convolutions: dict[Any, set[Any]] = {}  # those that each node depends on
     waists: dict[Any, list[Any]] = {}  # in order, the nodes that every path from those goes through
+
+    def cut(end: Any) -> Any:
+        """A transformer, which has one convolution, is cut out whole."""
+        most = share * len(convolutions[end])
+        return next((waist for waist in reversed(waists[end]) if len(convolutions[waist]) <= most), end)
+
     for node in graph.get_ordered_ops():
         sources = [value.get_node() for value in node.input_values()]
         before = [convolutions[source] for source in sources]
@@ -68,11 +74,7 @@ def detach_branches(graph: Any, share: float = 1) -> list[Any]:
             and all(before)
             and not before[0] & before[1]
         ):
-            early = (
-                [waist for waist in waists[end] if len(convolutions[waist]) <= share * len(convolutions[end])]
-                for end in sources
-            )
-            return [_detach(graph, views, cuts[-1].output(0)) for cuts in early]
+            return [_detach(graph, views, cut(end).output(0)) for end in sources]
         convolutions[node] = set().union(*before, [node] * (node.get_type_name() == "Convolution"))
         first, *others = [waists[source] for source in sources if convolutions[source]] or [[]]
         shared = set(first).intersection(*others)
