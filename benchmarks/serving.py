@@ -59,6 +59,7 @@ def model(options, _):
     graph = baselines.literal_graph(options.run)
     runtime = load_fastest(active_versions(options.repository)["fvnet"])
     views = np.load(options.run / "validation.npz")["views"][:1]
+    compiled = partial(import_openvino().Core().compile_model, graph, "CPU")
     with triton(options.repository) as server:
         ports = {"gRPC": server.grpc, "HTTP": server.http}
         contenders = {
@@ -68,7 +69,8 @@ def model(options, _):
                 for n, p in ports.items()
             },
             "ONNX Runtime defaults": partial(baselines.load_model("stock", graph), views),
-            "OpenVINO defaults": partial(import_openvino().Core().compile_model(graph, "CPU"), views),
+            "OpenVINO defaults": partial(compiled({}), views),  # bf16, where the processor has it
+            "OpenVINO in FP32": partial(compiled({"INFERENCE_PRECISION_HINT": "f32"}), views),
         }
         compare("model", contenders, 3 * options.rounds, before=partial(time.sleep, 0.1))
 
