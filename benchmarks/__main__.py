@@ -1,4 +1,7 @@
 import argparse
+import faulthandler
+import multiprocessing
+import sys
 import tempfile
 from pathlib import Path
 
@@ -33,8 +36,14 @@ chosen = [BENCHMARKS[name] for name in options.names] or SPEED
 if not options.run and set(chosen) & set(SPEED):
     parser.error("the speed benchmarks need --run")
 
+faulthandler.enable()
 print(hardware())
 for benchmark in chosen:
     print(f"\n{benchmark.__name__}: {benchmark.__doc__}", flush=True)
     with tempfile.TemporaryDirectory() as folder:
-        benchmark(options, Path(folder))
+        # Apart, so that none inherits another's threads or allocator settings.
+        process = multiprocessing.get_context("fork").Process(target=benchmark, args=(options, Path(folder)))
+        process.start()
+        process.join()
+    if process.exitcode:
+        sys.exit(f"{benchmark.__name__} failed with status {process.exitcode}")
