@@ -2,7 +2,6 @@
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain
 from pathlib import Path
 from queue import LifoQueue
 from typing import Any
@@ -17,7 +16,6 @@ from fourview.workload import Workload
 
 _AVX_512 = 13  # OpenCV's CV_CPU_AVX_512F. With it, the exact SiLU takes half the instructions
 _FP32_SHARE = 0.5  # of a backbone's convolutions: most of bf16's error arises in the first ones
-_UNPINNED = {"ENABLE_CPU_PINNING": False}
 
 
 class OpenVino:
@@ -34,32 +32,18 @@ class OpenVino:
         branches = rewrites.detach_branches(graph, 1 if precision == "f32" else _FP32_SHARE)
         self._twins = bool(branches) and rewrites.are_twins(*branches)
         self._abreast = workload.threads % 2 == 0
-        self._heads = None
-        if precision != "f32":  # a logit in bf16 has under three digits, so scores would tie
-            settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
-            self._heads = core.compile_model(rewrites.copy_heads(graph), "CPU", settings | _UNPINNED)
+        # A logit in bf16 has under three digits, so scores would tie.
+        heads = None if precision == "f32" else rewrites.copy_heads(graph)
 
-        def compiled(part: Any) -> list[Any]:
-            """Twins are compiled once, with a stream for each if they run abreast."""
-            is_branch = part is not graph
-            copies = 2 if is_branch and self._twins else 1
-            streams, threads = workload.lanes, workload.threads
-            if is_branch and self._abreast:
-                streams, threads = copies * streams, threads // 2
-            if exact := is_branch or precision == "f32":
-                rewrites.fold_gates(part)
-                if not cv2.checkHardwareSupport(_AVX_512):
-                    rewrites.cheapen_silu(part)
-            settings = {
-                "INFERENCE_PRECISION_HINT": "f32" if exact else precision,
-                "NUM_STREAMS": streams,
-                "INFERENCE_NUM_THREADS": streams * threads,
-            }
-            return [core.compile_model(part, "CPU", settings | _UNPINNED)] * copies
-
-        distinct = [*(branches[:1] if self._twins else branches), graph]
+        # Twins are compiled once, with a stream for each if they run abreast.
+        distinct, copies = (branches[:1], 2) if self._twins else (branches, 1)
+        whole = workload.lanes, workload.threads
+        each = (copies * workload.lanes, workload.threads // 2) if self._abreast else whole
         with ThreadPoolExecutor() as pool:
-            parts = list(chain.from_iterable(pool.map(compiled, distinct)))
+            jobs = [pool.submit(_compile, core, branch, "f32", *each) for branch in distinct] * copies
+            jobs.append(pool.submit(_compile, core, graph, precision, *whole))
+            self._heads = _compile(core, heads, "f32", streams=1, threads=1) if heads else None
+        parts = [job.result() for job in jobs]
         self._idle: LifoQueue[list[Any]] = LifoQueue()
         for _ in range(workload.lanes):
             self._idle.put([part.create_infer_request() for part in parts])
@@ -86,6 +70,22 @@ class OpenVino:
         if self._heads:
             answer["logit"] = self._heads.create_infer_request().infer(answer["features"])[0]
         return answer
+
+
+def _compile(core: Any, part: Any, precision: Precision, streams: int, threads: int) -> Any:
+    from fourview.engines import rewrites
+
+    if precision == "f32":
+        rewrites.fold_gates(part)
+        if not cv2.checkHardwareSupport(_AVX_512):
+            rewrites.cheapen_silu(part)
+    settings = {
+        "INFERENCE_PRECISION_HINT": precision,
+        "NUM_STREAMS": streams,
+        "INFERENCE_NUM_THREADS": streams * threads,
+        "ENABLE_CPU_PINNING": False,
+    }
+    return core.compile_model(part, "CPU", settings)
 
 
 def import_openvino() -> Any:
