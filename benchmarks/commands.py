@@ -6,9 +6,9 @@ from functools import partial
 from benchmarks import baselines
 from benchmarks.inputs import Study, mixed_archive, phantom_archive
 from benchmarks.timing import compare
-from fourview.card import Preprocessing
 from fourview.dicom.describe import describe
-from fourview.loader import Loader
+from fourview.pixels.loader import Loader
+from fourview.pixels.settings import Preprocessing
 from tests.support.commands import fourview
 
 _IMPORTED_STUDIES = 2000

@@ -11,8 +11,8 @@ import numpy as np
 from isal import isal_zlib
 
 from fourview.dicom.file import read_file
-from fourview_training.mammogram import Visit, mammogram, new_uid
-from fourview_training.phantoms import SHAPE, draw_exam
+from fourview_training.data.mammogram import Visit, mammogram, new_uid
+from fourview_training.data.phantoms import SHAPE, draw_exam
 from tests.support.commands import peer
 from tests.support.forms import SYNTAXES, write_form
 from tests.support.samples import real_exams

@@ -13,9 +13,9 @@ import psutil
 
 from benchmarks.inputs import Study, phantom_archive
 from benchmarks.timing import compare
+from fourview.similar.index import Breast, Case, Index
+from fourview.similar.search import PATHOLOGIES
 from fourview_gateway.state.database import DATABASE_FILE
-from fourview_retrieval.index import Breast, Case, Index
-from fourview_retrieval.search import PATHOLOGIES
 from tests.support.archives import storescp
 from tests.support.commands import FOURVIEW, wait_for
 from tests.support.faults import run_faults

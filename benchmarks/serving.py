@@ -17,7 +17,7 @@ from benchmarks.inputs import PROPOSALS, Study
 from benchmarks.timing import compare
 from fourview.engines.openvino_cpu import import_openvino
 from fourview.engines.runtimes import load_fastest
-from fourview.repository import active_versions
+from fourview.models.repository import active_versions
 from tests.support.archives import storescp
 from tests.support.commands import is_listening, wait_for
 from tests.support.ports import free_port

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fourview.workload import core_count
+from fourview.system.workload import core_count
 
 
 def compare(title, contenders, rounds, before=lambda: None):

@@ -7,12 +7,12 @@ from functools import partial
 from benchmarks import baselines
 from benchmarks.inputs import Study
 from benchmarks.timing import compare
-from fourview.image import VIEWS
-from fourview.manifest import Entry
-from fourview_training.fitting import Fitting
+from fourview.data.manifest import Entry
+from fourview.types import View
+from fourview_training.data.samples import load_samples
+from fourview_training.fitting.loop import Fitting
+from fourview_training.fitting.trainers import make_trainer
 from fourview_training.runs import Run
-from fourview_training.samples import load_samples
-from fourview_training.trainers import make_trainer
 
 _EXAMS = 6
 
@@ -22,9 +22,9 @@ def epoch(options, folder):
     run, made = Run.load(options.run), Study(folder / "study")
     recipe = run.record.recipe
     entries = [
-        Entry(str(number), "1", path, view, int(view[0] == "L"))
+        Entry(str(number), "1", path, view, int(view.side == "L"))
         for number in range(_EXAMS)
-        for view, path in zip(VIEWS, made.paths, strict=True)
+        for view, path in zip(View, made.paths, strict=True)
     ]
     samples = load_samples(entries, run.card, folder / "cache")
 

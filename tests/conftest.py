@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from fourview.engines.in_process import InProcessEngine
-from fourview.loader import Loader
+from fourview.pixels.loader import Loader
 from tests.support.commands import fourview
 
 settings.register_profile(

@@ -11,15 +11,15 @@ import imagecodecs
 import numpy as np
 
 from fourview.errors import FourviewError
+from fourview.models.repository import active_cards
 from fourview.pixels import jpeg, jpeg2000
-from fourview.repository import active_cards
+from fourview.triton.process import free_ports
 from fourview_cli.running import running_engine
-from fourview_gateway import tls
-from fourview_gateway.addresses import Destination
-from fourview_gateway.health import require_deliverable
 from fourview_gateway.outbound.senders import make_sender
+from fourview_gateway.peers import tls
+from fourview_gateway.peers.addresses import Destination
 from fourview_gateway.settings import Settings, load_settings
-from fourview_server.process import free_ports
+from fourview_gateway.studies.health import require_deliverable
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typer import Argument, Option, Typer
 from fourview.errors import FourviewError
 
 if TYPE_CHECKING:
-    from fourview.manifest import Entry
+    from fourview.data.manifest import Entry
 
 app = Typer(no_args_is_help=True, help="Make and merge manifests.")
 
@@ -31,7 +31,7 @@ def import_(
     source: Annotated[str, Option(help="Patient IDs are unique within a source.", show_default="KIND")] = "",
 ) -> None:
     """Turn a public data set, or a DICOM folder with a label sheet, into a manifest."""
-    from fourview_training.importers import hold_out_test, import_data
+    from fourview_training.data.importers import hold_out_test, import_data
 
     if labels and out.resolve() == labels.resolve():
         raise FourviewError("--out would overwrite the label sheet")
@@ -52,8 +52,8 @@ def merge(
     seed: int = 0,
 ) -> None:
     """Join manifests into one."""
-    from fourview.manifest import merge_manifests
-    from fourview.splits import draw, listed_splits, with_splits
+    from fourview.data.manifest import merge_manifests
+    from fourview.data.splits import draw, listed_splits, with_splits
 
     entries = merge_manifests(manifests)
     if test_share:
@@ -68,14 +68,14 @@ def merge(
 
 
 def _write(entries: Sequence["Entry"], out: Path) -> None:
-    from fourview.manifest import by_study, write_manifest
+    from fourview.data.manifest import by_study, write_manifest
 
     write_manifest(entries, out)
     for split in sorted({entry.extra.get("split", "") for entry in entries}):
         part = [entry for entry in entries if entry.extra.get("split", "") == split]
         studies = by_study(part)
         whole = sum(len({e.view for e in study}) == 4 for study in studies)
-        breasts = {(e.patient, e.study_id, e.view[0]): e.label for e in part}
+        breasts = {(e.patient, e.study_id, e.view.side): e.label for e in part}
         print(
             f"{split or 'Found'}: {len(part)} images, {len({e.patient for e in part})} patients, "
             f"{len(studies)} studies ({whole} with four views), "

@@ -25,8 +25,8 @@ def pretrain(
     from fourview_training.jigsaw import compare as comparison
     from fourview_training.jigsaw import pretrain as pretraining
     from fourview_training.jigsaw.puzzle import ORDERS
-    from fourview_training.jigsaw.settings import Jigsaw
-    from fourview_training.recipe import load_settings
+    from fourview_training.recipes.jigsaw import Jigsaw
+    from fourview_training.recipes.recipe import load_settings
 
     settings = load_settings(Jigsaw, recipe, set_ or ())
     if compare:
@@ -50,8 +50,8 @@ def train(
     cache: Cache = None,
 ) -> None:
     """Train and calibrate a model on a manifest."""
-    from fourview_training import train as training
-    from fourview_training.recipe import load_recipe
+    from fourview_training.fitting import train as training
+    from fourview_training.recipes.recipe import load_recipe
     from fourview_training.runs import is_finished
 
     settings = load_recipe(model, recipe, set_ or ())

@@ -18,10 +18,10 @@ def triton(
     metrics_port: Annotated[int, Option(min=1, max=65535)] = 8002,
 ) -> None:
     """Run Triton alone, for its own clients or for a gateway elsewhere."""
+    from fourview.triton.process import Ports
+    from fourview.triton.supervisor import Triton
     from fourview_cli.running import stop_signal
-    from fourview_gateway.logs import configure_logging
-    from fourview_server.process import Ports
-    from fourview_server.triton import Triton
+    from fourview_gateway.monitoring.logs import configure_logging
 
     configure_logging(as_json=False)
     stop = stop_signal()
@@ -36,10 +36,10 @@ def targets(repository: Repository, rounds: Annotated[int, Option(min=1)] = 20) 
     from functools import partial
     from statistics import median
 
-    from fourview.folders import cache_folder
-    from fourview.parity import canaries
-    from fourview.repository import MAX_BATCH, active_versions
-    from fourview_server.targets import targets as candidates
+    from fourview.models.parity import canaries
+    from fourview.models.repository import MAX_BATCH, active_versions
+    from fourview.system.folders import cache_folder
+    from fourview.triton.targets import targets as candidates
 
     failed = False
     for model, version in active_versions(repository).items():
@@ -69,6 +69,6 @@ def rollback(
     to: Annotated[int | None, Option(help="The version to activate.", show_default="the one before")] = None,
 ) -> None:
     """Make an earlier version the active one. A running service follows."""
-    from fourview.repository import roll_back
+    from fourview.triton.activation import roll_back
 
     print(f"{model} version {roll_back(repository, model, to).version} is active")

@@ -7,16 +7,17 @@ from contextlib import ExitStack, closing, contextmanager
 
 import cv2
 
-from fourview.engines import Engine, open_engine
 from fourview.errors import FourviewError
-from fourview.repository import active_cards
+from fourview.models.engine import Engine
+from fourview.models.repository import active_cards
+from fourview.open_engine import open_engine
+from fourview.triton.process import Ports
+from fourview.triton.supervisor import Triton
 from fourview_gateway.gateway import run_gateway
-from fourview_gateway.health import require_deliverable
 from fourview_gateway.settings import Settings
 from fourview_gateway.state.database import Database
+from fourview_gateway.studies.health import require_deliverable
 from fourview_gateway.web.services import Services
-from fourview_server.process import Ports
-from fourview_server.triton import Triton
 
 
 @contextmanager

@@ -41,7 +41,7 @@ def serve(
     import logging
 
     from fourview_cli.running import running_service, stop_signal
-    from fourview_gateway.logs import configure_logging
+    from fourview_gateway.monitoring.logs import configure_logging
     from fourview_gateway.settings import load_settings
 
     settings = load_settings(**flags)
@@ -90,8 +90,8 @@ def backfill(
     config: Config = None,
 ) -> None:
     """Pull past studies from a PACS into the running gateway. Run it again to resume."""
-    from fourview_gateway.addresses import Node
-    from fourview_gateway.backfill import Backfill
+    from fourview_gateway.inbound.backfill import Backfill
+    from fourview_gateway.peers.addresses import Node
     from fourview_gateway.settings import load_settings
 
     first, last = since and since.date(), until.date() if until else date.today()

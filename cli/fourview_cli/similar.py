@@ -11,8 +11,8 @@ from fourview_cli.options import Data, Json, Paths, Repository
 from fourview_cli.studies import find_or_fail
 
 if TYPE_CHECKING:
-    from fourview_retrieval.index import Index
-    from fourview_retrieval.signatures import Signature
+    from fourview.similar.index import Index
+    from fourview.similar.signatures import Signature
 
 app = Typer(no_args_is_help=True, help="Find similar cases.")
 
@@ -32,9 +32,9 @@ def build(
     ] = None,
 ) -> None:
     """Make an index of a manifest's breasts, bar the test split, or add new ones to it."""
-    from fourview.engines import open_engine
-    from fourview_retrieval import building
-    from fourview_retrieval.signatures import Curvelets, ModelFeatures
+    from fourview.open_engine import open_engine
+    from fourview.similar import building
+    from fourview.similar.signatures import Curvelets, ModelFeatures
 
     chosen: Signature = Curvelets()
     if index.exists() and not signature:
@@ -57,9 +57,9 @@ def query(
     known: Annotated[Literal["normal", "abnormal"] | None, Option(help="Search that class alone.")] = None,
 ) -> None:
     """Show each breast's similar cases, and the shares that are normal, benign and malignant."""
-    from fourview.loader import Loader
+    from fourview.pixels.loader import Loader
+    from fourview.similar.query import find_similar
     from fourview_cli.tables import print_similar
-    from fourview_retrieval.query import find_similar
 
     opened, signature = _open(index, repository)
     with Loader() as loader:
@@ -85,8 +85,8 @@ def evaluate(
     ] = False,
 ) -> None:
     """Judge the malignant share on the test split, for each way to fuse the views."""
+    from fourview.similar import evaluation
     from fourview_cli.tables import print_estimates
-    from fourview_retrieval import evaluation
 
     report = evaluation.evaluate(*_open(index, repository), data, knows_normal)
     if json:
@@ -97,9 +97,9 @@ def evaluate(
 
 
 def _open(path: Path, repository: Path | None) -> tuple["Index", "Signature"]:
-    from fourview.engines import open_engine
-    from fourview_retrieval.index import Index
-    from fourview_retrieval.query import signature_of
+    from fourview.open_engine import open_engine
+    from fourview.similar.index import Index
+    from fourview.similar.query import signature_of
 
     index = Index(path)
     return index, signature_of(index, open_engine("in-process", repository) if repository else None)

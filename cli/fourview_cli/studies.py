@@ -12,8 +12,8 @@ from fourview.errors import FourviewError
 from fourview_cli.options import Json, Paths, Repository
 
 if TYPE_CHECKING:
+    from fourview.data.studies import Study
     from fourview.result import Selection
-    from fourview.studies import Study
 
 
 def inspect(
@@ -26,13 +26,13 @@ def inspect(
     with _lasting():
         import cv2
 
-        from fourview.card import Preprocessing
-        from fourview.loader import Loader
-        from fourview.preparation import prepare
-        from fourview.previews import write_previews
-        from fourview.repository import active_cards
-        from fourview.scoring import prepare_for
-        from fourview.tasks import ahead, thread_pool
+        from fourview.exams.preparation import prepare
+        from fourview.exams.previews import write_previews
+        from fourview.models.repository import active_cards
+        from fourview.models.scoring import prepare_for
+        from fourview.pixels.loader import Loader
+        from fourview.pixels.settings import Preprocessing
+        from fourview.system.threads import ahead, thread_pool
         from fourview_cli.tables import print_selection
 
     def select(study: "Study") -> "Selection":
@@ -84,7 +84,7 @@ def score(
 
 
 def find_or_fail(paths: list[Path]) -> Iterator["Study"]:
-    from fourview.studies import Studies, report_stray
+    from fourview.data.studies import Studies, report_stray
 
     with closing(Studies(paths, report_stray)) as studies:
         studies.require_some()

@@ -7,21 +7,21 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from fourview.image import SIDE_NAMES, VIEWS
-from fourview.metrics import Estimate
-from fourview.progress import printable
+from fourview.evaluation.metrics import Estimate
 from fourview.result import Result, Selection
+from fourview.system.progress import printable
+from fourview.types import View
 
 if TYPE_CHECKING:
     from fourview.archive.output import Summary as Written
-    from fourview_retrieval.query import Similar
+    from fourview.similar.query import Similar
     from fourview_training.evaluation.summary import Summary
     from fourview_training.jigsaw.compare import Outcome
 
 
 def print_selection(selection: Selection) -> None:
-    rows = []
-    for view in VIEWS:
+    rows: list[tuple[str, str, str]] = []
+    for view in View:
         for image in selection.views.get(view, ()):
             detail = (
                 "box {2}x{3} at {0},{1}".format(*image.box)
@@ -46,7 +46,7 @@ def print_result(result: Result) -> None:
         if breast.score is not None:
             flag = "  FLAGGED" if breast.flagged else ""
             outcome = f"{breast.score:.3f}{flag}  ({breast.model} version {breast.model_version})"
-        lines.append(f"  {SIDE_NAMES[side]:5}  {outcome}")
+        lines.append(f"  {side.word:5}  {outcome}")
     lines += [f"  Skipped {image.path or image.sop_uid}: {image.reason}" for image in result.skipped]
     lines += [f"  Note: {note}" for note in (*result.notes, *result.notices)]
     print(*map(printable, lines), sep="\n", flush=True)
@@ -89,8 +89,7 @@ def print_similar(similar: "Similar") -> None:
     lines = [f"Study {similar.study_uid}" + ("" if similar.breasts else ": no breast can be compared")]
     for side, found in similar.breasts.items():
         lines.append(
-            f"  {SIDE_NAMES[side]}: "
-            + ", ".join(f"{share:.0%} {name}" for name, share in found.shares.items())
+            f"  {side.word}: " + ", ".join(f"{share:.0%} {name}" for name, share in found.shares.items())
         )
         lines += [
             f"    {case.pathology:9}  patient {case.patient_id}, study {case.study_id}"

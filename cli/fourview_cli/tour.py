@@ -11,26 +11,25 @@ from pydicom import Dataset, dcmread, uid
 from pynetdicom import AE, build_context, evt
 from sklearn.metrics import roc_auc_score
 
-from fourview.card import MODELS
+from fourview.data.manifest import read_manifest
 from fourview.errors import FourviewError
-from fourview.image import SIDE_NAMES
-from fourview.manifest import read_manifest
-from fourview.progress import messages
+from fourview.models.card import MODELS
 from fourview.result import DEMO_NOTICE, RESEARCH_NOTICE
+from fourview.system.progress import messages
+from fourview.triton.installation import find_triton
+from fourview.triton.process import free_ports
 from fourview_cli.running import running_service, stop_signal
 from fourview_export.publish import publish
-from fourview_gateway.addresses import Node
-from fourview_gateway.association import associate
 from fourview_gateway.outbound.report import read_scores
+from fourview_gateway.peers.addresses import Node
+from fourview_gateway.peers.association import associate
 from fourview_gateway.settings import Settings
-from fourview_server.installation import find_triton
-from fourview_server.process import free_ports
-from fourview_training.phantoms import write_data_set, write_exam
-from fourview_training.predict import predict
-from fourview_training.recipe import load_recipe
+from fourview_training.data.phantoms import write_data_set, write_exam
+from fourview_training.data.samples import load_samples
+from fourview_training.fitting.predict import predict
+from fourview_training.fitting.train import train
+from fourview_training.recipes.recipe import load_recipe
 from fourview_training.runs import Record, Run, is_finished
-from fourview_training.samples import load_samples
-from fourview_training.train import train
 
 _TRAINING_SEEDS, _UNSEEN_SEEDS, _SENT_SEED = range(160), range(1000, 1040), 2000
 _PORTS = ("dicom_port", "http_port", "triton_http_port", "triton_grpc_port", "triton_metrics_port")
@@ -119,7 +118,7 @@ def _print_report(reports: queue.Queue[Dataset], folder: Path) -> None:
         raise FourviewError("no report came back") from None
     print(f"\nThe structured report that came back ({folder / 'report.dcm'}) says:")
     for side, score in scores.items():
-        print(f"  {SIDE_NAMES[side]:5} breast: {'no score' if score is None else f'{score:.3f}'}")
+        print(f"  {side.word:5} breast: {'no score' if score is None else f'{score:.3f}'}")
     print(DEMO_NOTICE, RESEARCH_NOTICE, sep="\n", flush=True)
 
 

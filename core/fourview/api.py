@@ -9,10 +9,10 @@ from typing import TypedDict, Unpack
 from fourview.archive.job import ArchiveJob
 from fourview.archive.journal import Journal
 from fourview.archive.output import Output, Summary
+from fourview.data.studies import report_stray
+from fourview.dicom.image import Image
 from fourview.errors import FourviewError
-from fourview.image import Image
 from fourview.result import Result
-from fourview.studies import report_stray
 
 __all__ = ["FourviewError", "Result", "Summary", "iter_scores", "score", "write_scores"]
 

@@ -21,6 +21,10 @@ class EngineError(FourviewError):
     """The model could not be run, or gave no usable number."""
 
 
+class EngineUnavailableError(EngineError):
+    """The engine cannot be reached or does not answer in time, whatever it is asked."""
+
+
 class UnusableImageError(FourviewError):
     """Why an image fills no view. `cause` groups the reasons."""
 

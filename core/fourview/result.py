@@ -5,9 +5,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from fourview.card import Frozen
 from fourview.errors import Cause
-from fourview.image import Side
+from fourview.types import Frozen, Side, View
 
 RESEARCH_NOTICE = "Research software, not a cleared medical device. Not for diagnosis."
 DEMO_NOTICE = "Demo model, trained on synthetic phantoms. Its scores mean nothing for real patients."
@@ -51,7 +50,7 @@ class Selection(Frozen):
     """Which image fills which view; all that is known without a model."""
 
     study_uid: str
-    views: Mapping[str, tuple[UsedImage, ...]] = {}
+    views: Mapping[View, tuple[UsedImage, ...]] = {}
     skipped: tuple[SkippedImage, ...] = ()
     notes: tuple[str, ...] = ()
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fourview.parity import CHANGED_FLAGS, drift
-from fourview.pixels.pyramid import Pixels
-from fourview.scoring import sigmoid
+from fourview.models.parity import CHANGED_FLAGS, drift
+from fourview.models.scoring import sigmoid
+from fourview.types import Array
 
 ROUNDING_SHARE = 0.5  # of the limit, for a lower precision: some unseen exams move further than any seen
 _BATCH_SIZES = (1, 2, 3)  # in turn, so that exams meet each batch position
@@ -31,11 +31,11 @@ class Verdict:
 
 
 class Gate:
-    def __init__(self, reference: Callable[[Pixels], Pixels], exams: Pixels, threshold: float | None) -> None:
+    def __init__(self, reference: Callable[[Array], Array], exams: Array, threshold: float | None) -> None:
         self._exams, self._threshold = exams, threshold
         self._reference = _in_batches(reference, exams)
 
-    def judge(self, candidate: Callable[[Pixels], Pixels], allowed: float = 1) -> Verdict:
+    def judge(self, candidate: Callable[[Array], Array], allowed: float = 1) -> Verdict:
         logits = _in_batches(candidate, self._exams)
         changed = 0.0
         if self._threshold is not None:
@@ -48,10 +48,10 @@ class Gate:
         return drift(np.roll(self._reference, 1, axis=0), self._reference) > 1
 
 
-def differing_outputs(outputs: Mapping[str, Pixels], reference: Mapping[str, Pixels]) -> list[str]:
+def differing_outputs(outputs: Mapping[str, Array], reference: Mapping[str, Array]) -> list[str]:
     """Those that differ on most exams. On a few, a heat map may jump where a head's ReLU is just at zero."""
 
-    def differs(found: Pixels, expected: Pixels) -> bool:
+    def differs(found: Array, expected: Array) -> bool:
         errors, peaks = (np.abs(a).reshape(len(a), -1).max(axis=1) for a in (found - expected, expected))
         shares = errors / (peaks + 1e-3 * peaks.max() + 1e-9)
         return bool((shares <= _OUTPUT_TOLERANCE).mean() < 0.5)
@@ -59,6 +59,6 @@ def differing_outputs(outputs: Mapping[str, Pixels], reference: Mapping[str, Pix
     return [name for name in reference if differs(outputs[name], reference[name])]
 
 
-def _in_batches(run: Callable[[Pixels], Pixels], exams: Pixels) -> Pixels:
+def _in_batches(run: Callable[[Array], Array], exams: Array) -> Array:
     ends = np.cumsum(np.resize(_BATCH_SIZES, len(exams)))
     return np.concatenate([run(batch) for batch in np.split(exams, ends[ends < len(exams)])])

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import torch
 
-from fourview.card import Card
-from fourview.repository import INPUT, OUTPUTS
+from fourview.models.card import Card
+from fourview.models.repository import INPUT, OUTPUTS
 from fourview_training.models import Network
 
 OPSET = 18

@@ -5,16 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
-from fourview.card import Card, Precision
 from fourview.engines.runtimes import OnnxRuntime, Runtime, available_precisions, has_cuda, load_runtime
 from fourview.errors import FourviewError
-from fourview.parity import CANARIES, canaries
-from fourview.progress import messages
-from fourview.repository import FP16_FILE, ONNX_FILE, OUTPUTS, activate, versions
+from fourview.models.card import Card, Precision
+from fourview.models.parity import CANARIES, canaries
+from fourview.models.repository import FP16_FILE, ONNX_FILE, OUTPUTS, versions
+from fourview.system.progress import messages
+from fourview.triton.activation import activate
 from fourview_export.fp16 import write_emulation, write_fp16
 from fourview_export.gate import ROUNDING_SHARE, Gate, differing_outputs
 from fourview_export.graph import write_onnx
-from fourview_training.predict import run_network
+from fourview_training.fitting.predict import run_network
 from fourview_training.runs import VALIDATION_FILE, Run
 
 

@@ -7,25 +7,25 @@ from functools import partial
 from fastapi import APIRouter
 from sqlalchemy import select
 
-from fourview.engines import Engine
 from fourview.errors import EngineError
-from fourview.loader import Loader
-from fourview_gateway.health import EngineHealth, require_deliverable
+from fourview.models.engine import Engine
+from fourview.pixels.loader import Loader
+from fourview_gateway.inbound.intake import Intake
 from fourview_gateway.inbound.listener import Listener
-from fourview_gateway.intake import Intake
-from fourview_gateway.metrics import Metrics
+from fourview_gateway.monitoring.metrics import Metrics
 from fourview_gateway.outbound.outbox import Outbox
-from fourview_gateway.pipeline import Pipeline
-from fourview_gateway.queue import StudyQueue
-from fourview_gateway.records import Records
-from fourview_gateway.retention import remove_expired
 from fourview_gateway.settings import Settings
-from fourview_gateway.spool import Spool
 from fourview_gateway.state.database import Database
+from fourview_gateway.state.queue import StudyQueue
+from fourview_gateway.state.spool import Spool
 from fourview_gateway.state.tables import Instance
-from fourview_gateway.status import StatusCollector, read_status
+from fourview_gateway.studies.health import EngineHealth, require_deliverable
+from fourview_gateway.studies.pipeline import Pipeline
+from fourview_gateway.studies.retention import remove_expired
 from fourview_gateway.web.app import serve_http
+from fourview_gateway.web.records import Records
 from fourview_gateway.web.services import Services
+from fourview_gateway.web.status import StatusCollector, read_status
 from fourview_gateway.workers import Workers
 
 _STOP_SECONDS = 15
@@ -67,7 +67,7 @@ def run_gateway(
 def _optional_routers(pipeline: Pipeline) -> list[APIRouter]:
     if not pipeline.settings.similar_index:
         return []
-    from fourview_gateway.similar import SimilarCases
+    from fourview_gateway.studies.similar import SimilarCases
     from fourview_gateway.web.similar import make_router
 
     return [make_router(SimilarCases(pipeline.settings.similar_index, pipeline))]

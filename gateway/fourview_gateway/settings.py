@@ -16,9 +16,9 @@ from pydantic import (
     model_validator,
 )
 
-from fourview.card import Frozen
 from fourview.errors import FourviewError, explain
-from fourview_gateway.addresses import AE_TITLE, Caller, Destination, is_loopback
+from fourview.types import Frozen
+from fourview_gateway.peers.addresses import AE_TITLE, Caller, Destination, is_loopback
 
 _PREFIX = "FOURVIEW_"
 

@@ -1,17 +1,15 @@
-"""Threads that repeat a step until told to stop, whatever goes wrong."""
+"""The gateway's background threads."""
 
 import logging
 import threading
 from collections.abc import Callable
 
-from fourview_gateway.logs import safe_text
+from fourview.system.retry import repeat
+from fourview_gateway.monitoring.logs import safe_text
 
 log = logging.getLogger(__name__)
 
-
-def back_off(failures: int, longest: float) -> float:
-    """Half a second after the first failure, doubling up to `longest`."""
-    return min(0.25 * 2.0 ** min(failures, 30), longest)
+_LONGEST_PAUSE = 5
 
 
 class Workers:
@@ -19,23 +17,17 @@ class Workers:
         self.stopping = threading.Event()
         self._threads: list[threading.Thread] = []
 
-    def start(self, name: str, step: Callable[[], object]) -> None:
-        self._threads.append(threading.Thread(target=self._repeat, args=(name, step), name=name, daemon=True))
+    def start(self, name: str, step: Callable[[], object], interval: float = 0) -> None:
+        """Repeat the step in a thread of its own. What it fails to do stays in the database."""
+
+        def on_error(error: Exception) -> None:
+            log.error("%s will try again: %s", name, safe_text(error))
+
+        arguments = (step, self.stopping, on_error, _LONGEST_PAUSE, interval)
+        self._threads.append(threading.Thread(target=repeat, args=arguments, name=name, daemon=True))
         self._threads[-1].start()
 
     def join(self, seconds: float) -> None:
-        """Work that takes longer is dropped, and done again at the next start."""
+        """Wait for the threads. Work that takes longer is dropped, and done again at the next start."""
         for thread in self._threads:
             thread.join(seconds / len(self._threads))
-
-    def _repeat(self, name: str, step: Callable[[], object]) -> None:
-        failures = 0
-        while not self.stopping.is_set():
-            try:
-                step()
-                failures = 0
-            except Exception as error:  # noqa: BLE001  (such as a full disk; the work stays in the database)
-                failures += 1
-                if not self.stopping.is_set():
-                    log.error("%s will try again: %s", name, safe_text(error))
-                self.stopping.wait(back_off(failures, longest=5))

@@ -2,7 +2,7 @@ import cv2
 import pytest
 from pydicom.fileset import FileSet
 
-from fourview.image import VIEWS
+from fourview.types import View
 from tests.support.commands import fourview, json_lines
 from tests.support.phantoms import changed, exam, retake, save
 from tests.support.ports import free_port
@@ -24,10 +24,10 @@ def folder(tmp_path):
 
 def test_inspect(folder, tmp_path):
     done = fourview("inspect", folder)
-    assert all(word in done.stdout for word in (*VIEWS, "skipped", "spot compression view"))
+    assert all(word in done.stdout for word in (*View, "skipped", "spot compression view"))
     assert all(name in done.stderr for name in ("DICOMDIR", "README.TXT", "empty.dcm"))
     (study,) = json_lines("inspect", folder, "--preview", tmp_path / "previews")
-    assert list(study["views"]) == list(VIEWS) and len(study["skipped"]) == 1
+    assert list(study["views"]) == list(View) and len(study["skipped"]) == 1
     assert cv2.imread(study["views"]["RCC"][0]["preview"], cv2.IMREAD_UNCHANGED).shape == (640, 640)
 
 

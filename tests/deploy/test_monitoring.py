@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import yaml
 
+from fourview.models.scoring import make_result
 from fourview.result import BreastScore, Selection
-from fourview.scoring import make_result
-from fourview_gateway.metrics import Metrics
+from fourview_gateway.monitoring.metrics import Metrics
 from tests.support.archives import Archive
 from tests.support.commands import background, peer, run, wait_for
 from tests.support.phantoms import exam

@@ -6,14 +6,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from fourview.card import Card
 from fourview.engines import runtimes
 from fourview.errors import EngineError, FourviewError
-from fourview.parity import canaries
-from fourview.repository import ONNX_FILE
+from fourview.models.card import Card
+from fourview.models.parity import canaries
+from fourview.models.repository import ONNX_FILE
 from fourview_export import publish
 from fourview_export.gate import Gate
-from fourview_training.predict import run_network
+from fourview_training.fitting.predict import run_network
 from fourview_training.runs import VALIDATION_FILE, Run
 
 

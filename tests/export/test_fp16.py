@@ -7,12 +7,12 @@ import pytest
 import tensorrt_rtx
 from onnx import parser
 
-from fourview.card import MODELS, Card
 from fourview.engines.runtimes import OnnxRuntime, import_onnxruntime
-from fourview.parity import drift
-from fourview.repository import FP16_FILE, MAX_BATCH, ONNX_FILE
+from fourview.models.card import MODELS, Card
+from fourview.models.parity import drift
+from fourview.models.repository import FP16_FILE, MAX_BATCH, ONNX_FILE
+from fourview.triton import installation, plans, targets
 from fourview_export.fp16 import KEPT_IN_FP32, write_emulation, write_fp16
-from fourview_server import installation, plans, targets
 from fourview_training.runs import VALIDATION_FILE
 
 SUM = """<ir_version: 9, opset_import: ["": 18]>

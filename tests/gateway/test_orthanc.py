@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from fourview_gateway.queue import StudyQueue
 from fourview_gateway.state.database import Database
+from fourview_gateway.state.queue import StudyQueue
 from fourview_gateway.state.tables import Study
 from tests.support.archives import orthanc
 from tests.support.commands import fourview, wait_for

@@ -1,7 +1,7 @@
 import numpy as np
 
-from fourview.engines import Engine
 from fourview.errors import EngineError
+from fourview.models.engine import Engine
 
 
 class Faulty(Engine):

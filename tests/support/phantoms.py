@@ -2,8 +2,8 @@
 
 import functools
 
-from fourview_training.mammogram import Visit, mammogram, new_uid
-from fourview_training.phantoms import draw_exam
+from fourview_training.data.mammogram import Visit, mammogram, new_uid
+from fourview_training.data.phantoms import draw_exam
 
 
 @functools.cache

@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 import pytest
 
-from fourview.image import VIEWS
-from fourview_training.mammogram import Visit, mammogram
+from fourview.types import View
+from fourview_training.data.mammogram import Visit, mammogram
 
 
 def samples():
@@ -19,11 +19,13 @@ def samples():
 
 def real_exams():
     """Each four-view exam's name, and its picture for each view."""
-    exams = {"nyu": {view: samples() / "nyu-four-view" / f"{view[0]}-{view[1:]}.png" for view in VIEWS}}
+    exams = {
+        "nyu": {view: samples() / "nyu-four-view" / f"{view.side}-{view.projection}.png" for view in View}
+    }
     for case in sorted(samples().glob("mini-ddsm/*/*/")):
         exams[f"{case.parent.name}-{case.name}"] = {
             view: next(case.glob(f"*.{'LEFT' if view[0] == 'L' else 'RIGHT'}_{view[1:]}.jpg"))
-            for view in VIEWS
+            for view in View
         }
     return exams
 

@@ -2,8 +2,9 @@
 
 import shutil
 
-from fourview.card import Card
-from fourview.repository import activate, versions
+from fourview.models.card import Card
+from fourview.models.repository import versions
+from fourview.triton.activation import activate
 
 
 def add_version(repository, model="fvnet", broken=False):

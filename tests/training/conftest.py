@@ -1,6 +1,6 @@
 import pytest
 
-from fourview_training.phantoms import write_data_set
+from fourview_training.data.phantoms import write_data_set
 
 
 @pytest.fixture(scope="session")

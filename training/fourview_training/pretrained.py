@@ -7,10 +7,10 @@ from pydantic import ValidationError
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from fourview.card import Frozen
 from fourview.errors import FourviewError
-from fourview_training.jigsaw.settings import Jigsaw
+from fourview.types import Frozen
 from fourview_training.models.backbone import Backbone
+from fourview_training.recipes.jigsaw import Jigsaw
 
 _RECORD, _WEIGHTS = "pretraining.json", "backbone.safetensors"
 

@@ -9,11 +9,12 @@ from typing import Literal, Self
 from pydantic import ValidationError
 from safetensors.torch import load_file
 
-from fourview.card import CARD_FILE, Card, Frozen, ModelName
 from fourview.errors import FourviewError, explain
+from fourview.models.card import CARD_FILE, Card, ModelName
+from fourview.types import Frozen
 from fourview_training.models import Network, build
 from fourview_training.pretrained import Pretrained
-from fourview_training.recipe import Recipe
+from fourview_training.recipes.recipe import Recipe
 
 RECORD_FILE = "run.json"
 WEIGHTS_FILE = "weights.safetensors"

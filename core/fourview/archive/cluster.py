@@ -15,11 +15,11 @@ import ray
 
 from fourview import __version__
 from fourview.archive.scorer import Models, Promise, Scorer, Start
+from fourview.data.studies import Study
 from fourview.errors import FourviewError
+from fourview.models.scoring import is_demo, unscored
 from fourview.result import Result, Selection
-from fourview.scoring import is_demo, unscored
-from fourview.studies import Study
-from fourview.workload import Workload
+from fourview.system.workload import Workload
 
 _RETRIES = 5  # of a study whose worker has died
 _CONNECT_SECONDS = 10

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from fourview.archive.journal import Journal
 from fourview.archive.scorer import Models, Scorer, Start
-from fourview.engines import open_engine
-from fourview.image import Image
-from fourview.progress import progress
+from fourview.data.studies import Studies, require_present
+from fourview.dicom.image import Image
+from fourview.open_engine import open_engine
 from fourview.result import Result
-from fourview.studies import Studies, require_present
-from fourview.tasks import ahead, thread_pool
-from fourview.workload import Workload
+from fourview.system.progress import progress
+from fourview.system.threads import ahead, thread_pool
+from fourview.system.workload import Workload
 
 _AHEAD_ON_A_CLUSTER = 4096  # studies; a cluster can grow only for work that it has been given
 _SPARE_THREADS = 2  # read the next studies while the model has the lanes

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from fourview import __version__
 from fourview.archive.scorer import Promise, Start
-from fourview.engines import Cards
+from fourview.data.studies import Study
 from fourview.errors import FourviewError, database_errors
+from fourview.models.engine import Cards
 from fourview.result import Result
-from fourview.studies import Study
 
 FORMAT = 1
 _PRAGMAS = ("locking_mode=EXCLUSIVE", "journal_mode=WAL", "synchronous=NORMAL")

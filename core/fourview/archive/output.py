@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Self, TextIO
 
 from fourview.archive.table import COLUMNS, to_row
+from fourview.data.sheets import write_rows
+from fourview.dicom.image import Image
 from fourview.errors import FourviewError
-from fourview.image import Image
 from fourview.result import Result, Status
-from fourview.sheets import write_rows
 
 FORMATS = (".csv", ".parquet", ".jsonl")
 

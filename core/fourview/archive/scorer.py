@@ -3,15 +3,16 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from fourview.card import Frozen
-from fourview.engines import Cards, open_engine
+from fourview.data.studies import Study
 from fourview.errors import EngineError
-from fourview.loader import Loader
-from fourview.preparation import Prepared
+from fourview.exams.preparation import Prepared
+from fourview.models.engine import Cards
+from fourview.models.scoring import is_demo, prepare_for, score, unscored
+from fourview.open_engine import open_engine
+from fourview.pixels.loader import Loader
 from fourview.result import Result
-from fourview.scoring import is_demo, prepare_for, score, unscored
-from fourview.studies import Study
-from fourview.workload import Workload
+from fourview.system.workload import Workload
+from fourview.types import Frozen
 
 Promise = Callable[[], Result]  # waits for it
 Start = Callable[[Study], Promise]

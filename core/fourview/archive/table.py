@@ -1,7 +1,7 @@
 """A result as one row of a table."""
 
-from fourview.image import SIDE_NAMES
 from fourview.result import Result
+from fourview.types import Side
 
 _OF_A_BREAST = {
     "score": float,
@@ -18,7 +18,7 @@ COLUMNS: dict[str, type] = {
     "study_uid": str,
     "patient_id": str,
     "status": str,
-    **{f"{side}_{name}": kind for name, kind in _OF_A_BREAST.items() for side in SIDE_NAMES.values()},
+    **{f"{side.word}_{name}": kind for name, kind in _OF_A_BREAST.items() for side in Side},
     "path": str,
     "skipped": int,
     "notes": str,
@@ -40,5 +40,5 @@ def to_row(result: Result) -> dict[str, object]:
         "notices": " ".join(result.notices),
     }
     for side, breast in result.breasts.items():
-        cells |= {f"{SIDE_NAMES[side]}_{name}": value for name, value in breast}
+        cells |= {f"{side.word}_{name}": value for name, value in breast}
     return {name: cells[name] for name in COLUMNS}

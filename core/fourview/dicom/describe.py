@@ -7,15 +7,16 @@ from pathlib import Path
 from pydicom import Dataset
 
 from fourview.dicom.file import read_file, text
+from fourview.dicom.image import Image
 from fourview.dicom.kinds import read_kind, rejected_uids
 from fourview.dicom.labels import read_label
 from fourview.errors import UnusableImageError, unreadable
-from fourview.image import Image
+from fourview.types import View
 
 SERIES_UID = 0x0020000E  # the last of the tags that identify an instance
 
 
-def describe(path: Path, listed_view: str = "") -> Image:
+def describe(path: Path, listed_view: View | None = None) -> Image:
     """Never raises: a file that cannot be used comes back with the reason."""
     image = Image(path)
     try:

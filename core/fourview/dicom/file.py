@@ -21,8 +21,8 @@ from pydicom.uid import (
     ImplicitVRLittleEndian,
 )
 
+from fourview.dicom.limits import MAX_HEADER_BYTES, MAX_PIXEL_BYTES, MAX_SEQUENCE_DEPTH, require_within
 from fourview.errors import UnusableImageError, unreadable
-from fourview.limits import MAX_HEADER_BYTES, MAX_PIXEL_BYTES, MAX_SEQUENCE_DEPTH, require_within
 
 PIXEL_DATA = 0x7FE00010
 UNDEFINED_LENGTH = 0xFFFFFFFF

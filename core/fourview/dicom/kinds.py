@@ -6,9 +6,9 @@ from pydicom import Dataset, uid
 
 from fourview.dicom.file import text, values
 from fourview.dicom.labels import DESCRIPTIONS
+from fourview.dicom.limits import MAX_FRAMES, MAX_PIXELS, require_within
 from fourview.errors import UnusableImageError
-from fourview.image import Kind
-from fourview.limits import MAX_FRAMES, MAX_PIXELS, require_within
+from fourview.types import Kind
 
 _FOR_PROCESSING = {
     uid.DigitalMammographyXRayImageStorageForProcessing,

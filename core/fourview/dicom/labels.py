@@ -7,6 +7,7 @@ from pydicom import Dataset
 from fourview.dicom.file import functional_group, text, values
 from fourview.dicom.wording import read_wording
 from fourview.errors import UnusableImageError
+from fourview.types import View
 
 
 def _by_code(rows: dict[str, tuple[str, ...]]) -> dict[str, str]:
@@ -50,13 +51,13 @@ _MAGNIFIED = 1.3  # contact views are under 1.1; magnification stands start at 1
 
 @dataclass(frozen=True)
 class Label:
-    view: str
+    view: View
     source: str
     displaced: bool
     doubt: str
 
 
-def read_label(header: Dataset, listed_view: str = "") -> Label:
+def read_label(header: Dataset, listed_view: View | None = None) -> Label:
     """The view that an image fills. `listed_view` is a manifest's claim, weighed like a tag's."""
     modifiers = _modifiers(header)
     if special := sorted(modifiers - {"implant displaced"}):
@@ -67,14 +68,14 @@ def read_label(header: Dataset, listed_view: str = "") -> Label:
     projections = {
         "ViewCodeSequence": _coded_projection(header),
         "ViewPosition": position if position in _OTHER_POSITIONS else worded.projection,
-        "manifest": listed_view[1:],
+        "manifest": listed_view.projection if listed_view else "",
     }
     sides = {
         "ImageLaterality": _side(header, "ImageLaterality"),
         "Laterality": _side(header, "Laterality"),
         "FrameLaterality": _side(functional_group(header, "FrameAnatomySequence"), "FrameLaterality"),
         "ViewPosition": worded.side,
-        "manifest": listed_view[:1],
+        "manifest": listed_view.side if listed_view else "",
     }
     if sides["ImageLaterality"] and sides["Laterality"] == "both":  # said of the series
         del sides["Laterality"]
@@ -97,7 +98,7 @@ def read_label(header: Dataset, listed_view: str = "") -> Label:
         for keyword, worded in described.items()
         if worded.projection != projection or worded.side not in ("", side)
     )
-    return Label(side + projection, source, "implant displaced" in modifiers, next(doubts, ""))
+    return Label(View(side + projection), source, "implant displaced" in modifiers, next(doubts, ""))
 
 
 def _agreed(claims: dict[str, str], what: str) -> tuple[str, str]:

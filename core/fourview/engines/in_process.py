@@ -4,13 +4,13 @@ import logging
 import threading
 from pathlib import Path
 
-from fourview.card import Card
-from fourview.engines import Cards, Engine, Inference
 from fourview.engines.runtimes import Runtime, load_fastest
 from fourview.errors import EngineError, FourviewError
-from fourview.pixels.pyramid import Pixels
-from fourview.repository import active_cards
-from fourview.workload import Workload
+from fourview.models.card import Card
+from fourview.models.engine import Cards, Engine, Inference
+from fourview.models.repository import active_cards
+from fourview.system.workload import Workload
+from fourview.types import Array
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ class InProcessEngine(Engine):
     def _offered(self) -> Cards:
         return self._loadable
 
-    def _run(self, card: Card, views: Pixels) -> Inference:
+    def _run(self, card: Card, views: Array) -> Inference:
         with self._lock:
             if card.model not in self._runtimes:
                 self._runtimes[card.model] = card, self._load(card)

@@ -9,10 +9,10 @@ from typing import Any
 import cv2
 import numpy as np
 
-from fourview.card import Precision
-from fourview.pixels.pyramid import Pixels
-from fourview.repository import OUTPUTS
-from fourview.workload import Workload
+from fourview.models.card import Precision
+from fourview.models.repository import OUTPUTS
+from fourview.system.workload import Workload
+from fourview.types import Array
 
 _AVX_512 = 13  # OpenCV's CV_CPU_AVX_512F. With it, the exact SiLU takes half the instructions
 _FP32_SHARE = 0.5  # of a backbone's convolutions: most of bf16's error arises in the first ones
@@ -48,7 +48,7 @@ class OpenVino:
         for _ in range(workload.lanes):
             self._idle.put([part.create_infer_request() for part in parts])
 
-    def run(self, views: Pixels) -> dict[str, Pixels]:
+    def run(self, views: Array) -> dict[str, Array]:
         requests = self._idle.get()
         try:
             answers = [self._infer(exam[None], *requests) for exam in views]
@@ -56,7 +56,7 @@ class OpenVino:
             self._idle.put(requests)
         return {name: np.concatenate([answer[name] for answer in answers]) for name in OUTPUTS}
 
-    def _infer(self, exam: Pixels, *requests: Any) -> dict[str, Pixels]:
+    def _infer(self, exam: Array, *requests: Any) -> dict[str, Array]:
         *branches, trunk = requests
         second = np.roll(exam, exam.shape[1] // 2, axis=1) if self._twins else exam
         for branch, views in zip(branches, (exam, second), strict=False):

@@ -7,13 +7,13 @@ import shutil
 from pathlib import Path
 from typing import Any, Protocol
 
-from fourview.card import Card, Precision
 from fourview.engines.openvino_cpu import OpenVino, import_openvino
 from fourview.errors import EngineError
-from fourview.parity import canaries, check_canaries
-from fourview.pixels.pyramid import Pixels
-from fourview.repository import FP16_FILE, INPUT, ONNX_FILE, OUTPUTS
-from fourview.workload import Workload
+from fourview.models.card import Card, Precision
+from fourview.models.parity import canaries, check_canaries
+from fourview.models.repository import FP16_FILE, INPUT, ONNX_FILE, OUTPUTS
+from fourview.system.workload import Workload
+from fourview.types import Array
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 class Runtime(Protocol):
     name: str
 
-    def run(self, views: Pixels) -> dict[str, Pixels]: ...
+    def run(self, views: Array) -> dict[str, Array]: ...
 
 
 class OnnxRuntime:
@@ -39,7 +39,7 @@ class OnnxRuntime:
         self._session = onnxruntime.InferenceSession(model, options, providers=providers)
         self.name = f"ONNX Runtime {'f16' if model.name == FP16_FILE else 'f32'}{' on the GPU' * on_gpu}"
 
-    def run(self, views: Pixels) -> dict[str, Pixels]:
+    def run(self, views: Array) -> dict[str, Array]:
         return dict(zip(OUTPUTS, self._session.run(OUTPUTS, {INPUT: views}), strict=True))
 
 

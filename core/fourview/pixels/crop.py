@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from fourview.errors import UnusableImageError
-from fourview.pixels.pyramid import Pixels
+from fourview.types import Array
 
 THUMBNAIL_SIZE = 320  # the long side; the lengths below are in its pixels
 
@@ -26,12 +26,12 @@ _SMALLEST_BREAST = 0.01  # of the image
 @dataclass(frozen=True)
 class Breast:
     box: tuple[float, float, float, float]  # left, top, right, bottom
-    mask: Pixels  # 1 on the breast, 0 on what is to be blanked
+    mask: Array  # 1 on the breast, 0 on what is to be blanked
     background: float
     faces_left: bool
 
 
-def find_breast(thumbnail: Pixels) -> Breast:
+def find_breast(thumbnail: Array) -> Breast:
     """Threshold just above the background, part the breast from borders and labels, and keep it."""
     image = smooth(thumbnail)
     background, threshold = _levels(image)
@@ -42,7 +42,7 @@ def find_breast(thumbnail: Pixels) -> Breast:
     return Breast((left, top, right, bottom), mask, background, _faces_left(core))
 
 
-def find_breast_by_otsu(thumbnail: Pixels) -> Breast:
+def find_breast_by_otsu(thumbnail: Array) -> Breast:
     """The FV-Net paper's rule: the box of the largest contour above Otsu's threshold."""
     grey = (255 * (smooth(thumbnail) - thumbnail.min()) / np.ptp(thumbnail)).astype(np.uint8)
     _, binary = cv2.threshold(grey, 0, 1, cv2.THRESH_OTSU)
@@ -51,21 +51,21 @@ def find_breast_by_otsu(thumbnail: Pixels) -> Breast:
     return _unmasked(thumbnail, (x, y, x + width, y + height))
 
 
-def whole_image(thumbnail: Pixels) -> Breast:
+def whole_image(thumbnail: Array) -> Breast:
     return _unmasked(thumbnail, (0, 0, thumbnail.shape[1], thumbnail.shape[0]))
 
 
-def is_flat(image: Pixels, span: float) -> Pixels:
+def is_flat(image: Array, span: float) -> Array:
     """Where a smoothed image has no texture and no slope, as in air."""
     return cv2.morphologyEx(image, cv2.MORPH_GRADIENT, _disc(3)) < 0.015 * span
 
 
-def _unmasked(thumbnail: Pixels, box: tuple[float, float, float, float]) -> Breast:
+def _unmasked(thumbnail: Array, box: tuple[float, float, float, float]) -> Breast:
     faces_left = find_breast(thumbnail).faces_left
     return Breast(box, np.ones_like(thumbnail), float(thumbnail.min()), faces_left)
 
 
-def _levels(image: Pixels) -> tuple[float, float]:
+def _levels(image: Array) -> tuple[float, float]:
     """The background's level, and the level at which tissue starts."""
     middle = inner(_unframed(image))
     # Most rows end in background; blacked-out names, which are darker still, span few rows.
@@ -81,7 +81,7 @@ def _levels(image: Pixels) -> tuple[float, float]:
     return background, background + span * float(np.clip(5 * haze, _THINNEST, 0.09))
 
 
-def _segment(image: Pixels, background: float, threshold: float) -> tuple[Pixels, Pixels]:
+def _segment(image: Array, background: float, threshold: float) -> tuple[Array, Array]:
     """Soft masks of the largest solid region, and of everything above the background."""
     excess = np.maximum((image - background) / (threshold - background), _RAMP**-0.5)
     tissue = np.minimum(0.5 + np.log(excess) / np.float32(np.log(_RAMP)), 1)
@@ -99,7 +99,7 @@ def _segment(image: Pixels, background: float, threshold: float) -> tuple[Pixels
     return np.minimum(solid, linked), tissue
 
 
-def _outline(binary: Pixels) -> Pixels:
+def _outline(binary: Array) -> Array:
     """The largest region, with its holes filled."""
     contours, _ = cv2.findContours(binary.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     region = np.zeros(binary.shape, np.float32)
@@ -108,13 +108,13 @@ def _outline(binary: Pixels) -> Pixels:
     return region
 
 
-def _extent(profile: Pixels) -> tuple[float, float]:
+def _extent(profile: Array) -> tuple[float, float]:
     """Where a profile that is 1 in the middle and fades to 0 starts and ends."""
     inside = int(profile.argmax())
     return inside - float(profile[:inside].sum()), inside + float(profile[inside:].sum())
 
 
-def _faces_left(core: Pixels) -> bool:
+def _faces_left(core: Array) -> bool:
     """The breast is tallest at the chest wall."""
     heights = core.sum(axis=0)
     heights = heights[heights > 1]
@@ -122,20 +122,20 @@ def _faces_left(core: Pixels) -> bool:
     return bool(heights[-quarter:].sum() > heights[:quarter].sum())
 
 
-def smooth(image: Pixels) -> Pixels:
+def smooth(image: Array) -> Array:
     return cv2.GaussianBlur(image, (5, 5), 0)
 
 
-def _unframed(image: Pixels) -> Pixels:
+def _unframed(image: Array) -> Array:
     """Without the constant rows and columns that pad a film, or collimate it."""
     rows, columns = (np.ptp(image, axis=axis) > 0.005 * np.ptp(image) for axis in (1, 0))
     return image[rows][:, columns] if rows.any() and columns.any() else image
 
 
-def inner(image: Pixels) -> Pixels:
+def inner(image: Array) -> Array:
     rows, columns = (size // 25 for size in image.shape)
     return image[rows : image.shape[0] - rows, columns : image.shape[1] - columns]
 
 
-def _disc(radius: int) -> Pixels:
+def _disc(radius: int) -> Array:
     return cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * radius + 1, 2 * radius + 1))

@@ -10,7 +10,8 @@ from pydicom.encaps import generate_frames
 from fourview.dicom.file import DicomFile
 from fourview.errors import UnusableImageError
 from fourview.pixels import jpeg, jpeg2000
-from fourview.pixels.pyramid import Pixels, halve
+from fourview.pixels.pyramid import halve
+from fourview.types import Array
 
 SIGNED_OFFSET = 2**15  # added to signed values, so that every value can index a table
 NATIVE_SYNTAXES = (
@@ -32,7 +33,7 @@ _JPEG_LS = (uid.JPEGLSLossless, uid.JPEGLSNearLossless)
 SYNTAXES = (*NATIVE_SYNTAXES, uid.RLELossless, *_JPEG, *_JPEG_LS, *_JPEG2000)
 
 
-def decode(file: DicomFile, level: int = 0) -> Pixels:
+def decode(file: DicomFile, level: int = 0) -> Array:
     """Unsigned stored values, halved `level` times."""
     header = file.header
     if file.syntax not in SYNTAXES:
@@ -65,7 +66,7 @@ def decode(file: DicomFile, level: int = 0) -> Pixels:
     return halve(_significant(pixels, bits, signed), level)
 
 
-def _samples(data: bytes | bytearray | memoryview, header: Dataset, big_endian: bool = False) -> Pixels:
+def _samples(data: bytes | bytearray | memoryview, header: Dataset, big_endian: bool = False) -> Array:
     dtype = np.dtype(f"u{header.BitsAllocated // 8}")
     count = header.Rows * header.Columns
     if not 0 <= len(data) - count * dtype.itemsize < count * dtype.itemsize // 100 + 2:
@@ -77,7 +78,7 @@ def _samples(data: bytes | bytearray | memoryview, header: Dataset, big_endian: 
     return pixels >> shift if shift > 0 else pixels
 
 
-def _significant(pixels: Pixels, bits: int, signed: bool) -> Pixels:
+def _significant(pixels: Array, bits: int, signed: bool) -> Array:
     """Drop what lies above the stored bits, such as an overlay, and offset signed values."""
     mask: int = 2**bits - 1
     if signed:
@@ -88,7 +89,7 @@ def _significant(pixels: Pixels, bits: int, signed: bool) -> Pixels:
     return pixels
 
 
-def _rle(stream: bytes, header: Dataset) -> Pixels:
+def _rle(stream: bytes, header: Dataset) -> Array:
     return _samples(imagecodecs.dicomrle_decode(stream, f"<u{header.BitsAllocated // 8}"), header)
 
 

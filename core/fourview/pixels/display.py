@@ -7,14 +7,14 @@ from pydicom import Dataset
 
 from fourview.dicom.file import functional_group, text, values
 from fourview.pixels.decode import SIGNED_OFFSET
-from fourview.pixels.pyramid import Pixels
+from fourview.types import Array
 
 _NEARLY_BLACK = 0.02
 
 
 @dataclass(frozen=True)
 class Display:
-    table: Pixels  # brightness from 0 to 1 for each value that `decode` can give
+    table: Array  # brightness from 0 to 1 for each value that `decode` can give
     voi: str  # where the window came from
     bright_padding: bool  # padding must turn black before pixels are averaged
 
@@ -60,14 +60,14 @@ def _padding(header: Dataset, signed: bool) -> list[int]:
     return [(bound + offset) % 2**16 - offset for bound in bounds]
 
 
-def _modality(header: Dataset, stored: Pixels) -> Pixels:
+def _modality(header: Dataset, stored: Array) -> Array:
     if (looked_up := _look_up(header, "ModalityLUTSequence", stored)) is not None:
         return looked_up
     holder = functional_group(header, "PixelValueTransformationSequence")
     return stored * float(holder.get("RescaleSlope") or 1) + float(holder.get("RescaleIntercept") or 0)
 
 
-def _voi(header: Dataset, modality: Pixels) -> tuple[Pixels, str]:
+def _voi(header: Dataset, modality: Array) -> tuple[Array, str]:
     """The first usable VOI LUT, else the first usable window, else the whole range."""
     holder = functional_group(header, "FrameVOILUTSequence")
     if (looked_up := _look_up(holder, "VOILUTSequence", modality)) is not None:
@@ -83,7 +83,7 @@ def _voi(header: Dataset, modality: Pixels) -> tuple[Pixels, str]:
     return _unit_range(modality), "none"
 
 
-def _look_up(holder: Dataset, keyword: str, inputs: Pixels) -> Pixels | None:
+def _look_up(holder: Dataset, keyword: str, inputs: Array) -> Array | None:
     """`inputs` through the sequence's first whole, non-constant table."""
     for item in values(holder, keyword):
         descriptor, data = values(item, "LUTDescriptor"), values(item, "LUTData")
@@ -100,6 +100,6 @@ def _look_up(holder: Dataset, keyword: str, inputs: Pixels) -> Pixels | None:
     return None
 
 
-def _unit_range(table: Pixels) -> Pixels:
-    scaled: Pixels = (table - table.min()) / np.ptp(table)
+def _unit_range(table: Array) -> Array:
+    scaled: Array = (table - table.min()) / np.ptp(table)
     return scaled

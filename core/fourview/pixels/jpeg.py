@@ -7,7 +7,7 @@ from typing import Self
 import imagecodecs
 
 from fourview.errors import UnusableImageError
-from fourview.pixels.pyramid import Pixels
+from fourview.types import Array
 
 _JPEG_LS = 0xF7
 _START_OF_FRAME = {0xC0, 0xC1, 0xC2, 0xC3, _JPEG_LS}
@@ -34,7 +34,7 @@ class Frame:
             at += 1 if marker == 0xFF else 2 + length
         raise UnusableImageError("unreadable", "the JPEG code stream has no frame header")
 
-    def decode(self) -> Pixels:
+    def decode(self) -> Array:
         cut_short = UnusableImageError("unreadable", "the JPEG code stream is cut short")
         if _END_OF_IMAGE not in self.stream.rstrip(b"\0")[-16:]:
             raise cut_short

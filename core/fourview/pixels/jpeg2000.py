@@ -10,7 +10,8 @@ import numpy as np
 from PIL.Jpeg2KImagePlugin import Jpeg2KImageFile
 
 from fourview.errors import UnusableImageError
-from fourview.pixels.pyramid import Pixels, halve, match_wavelet
+from fourview.pixels.pyramid import halve, match_wavelet
+from fourview.types import Array
 
 _START = b"\xff\x4f\xff\x51"  # SOC, SIZ
 _CODING_STYLE, _TILE_PART = 0xFF52, 0xFF90
@@ -52,7 +53,7 @@ class CodeStream:
         precision, signed = (depth & 0x7F) + 1, depth > 0x7F
         return cls(stream, shape, precision, signed, levels, reversible)
 
-    def decode(self, level: int) -> Pixels:
+    def decode(self, level: int) -> Array:
         skipped = min(level, self.levels)
         # Pillow rounds a reduced size where OpenJPEG rounds up, and fails where the two differ.
         while any(0 < size % 2**skipped < 2 ** (skipped - 1) for size in self.shape):
@@ -61,10 +62,10 @@ class CodeStream:
             return halve(imagecodecs.jpeg2k_decode(self.stream), level)
         return halve(match_wavelet(self._low_band(skipped), skipped, self.reversible), level - skipped)
 
-    def _low_band(self, level: int) -> Pixels:
+    def _low_band(self, level: int) -> Array:
         image = Jpeg2KImageFile(io.BytesIO(self.stream))
         image.reduce = level
         image.load()
         pixels = np.asarray(image)
-        stored: Pixels = pixels >> (8 * pixels.itemsize - self.precision)  # Pillow scales values up
+        stored: Array = pixels >> (8 * pixels.itemsize - self.precision)  # Pillow scales values up
         return stored

@@ -4,15 +4,15 @@ import numpy as np
 
 from fourview.errors import UnusableImageError
 from fourview.pixels.crop import inner, is_flat, smooth
-from fourview.pixels.pyramid import Pixels
+from fourview.types import Array
 
 
-def check_plausible(thumbnail: Pixels) -> None:
+def check_plausible(thumbnail: Array) -> None:
     if fault := _fault(thumbnail):
         raise UnusableImageError("pixels", fault)
 
 
-def _fault(thumbnail: Pixels) -> str | None:
+def _fault(thumbnail: Array) -> str | None:
     image = smooth(thumbnail)
     low, high = np.percentile(inner(image), (0.5, 99.5))
     if high - low <= 1e-5 * abs(high):
@@ -31,13 +31,13 @@ def _fault(thumbnail: Pixels) -> str | None:
     return None
 
 
-def _has_seam(image: Pixels) -> bool:
+def _has_seam(image: Array) -> bool:
     """A step across the whole width, air included, as where a decoder lost its place."""
     middle = image[len(image) // 8 : -len(image) // 8]
     return bool((np.percentile(np.abs(middle[4:] - middle[:-4]), 10, axis=1) > 0.05).any())
 
 
-def _ends_early(image: Pixels) -> bool:
+def _ends_early(image: Array) -> bool:
     """Constant rows that cut through tissue at the bottom alone. Collimation leaves them at both ends."""
     rows = np.flatnonzero(np.ptp(image, axis=1) > 1e-4)
     if len(rows) < 8:

@@ -7,12 +7,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from fourview.card import Frozen, Preprocessing
 from fourview.errors import UnusableImageError, unreadable
 from fourview.pixels import crop, pyramid
 from fourview.pixels.plausibility import check_plausible
-from fourview.pixels.pyramid import Pixels
+from fourview.pixels.settings import Preprocessing
 from fourview.pixels.source import Source, open_source
+from fourview.types import Array, Frozen
 
 _FINDERS = {"breast": crop.find_breast, "otsu": crop.find_breast_by_otsu, "none": crop.whole_image}
 _SMALLEST_SIDE = 64
@@ -30,26 +30,26 @@ class Placement(Frozen):
     upside_down: bool
     mirrored: bool
 
-    def from_stored(self, picture: Pixels) -> Pixels:
+    def from_stored(self, picture: Array) -> Array:
         return self._flip(picture.swapaxes(0, 1) if self.transposed else picture)
 
-    def to_stored(self, picture: Pixels) -> Pixels:
+    def to_stored(self, picture: Array) -> Array:
         return self._flip(picture).swapaxes(0, 1) if self.transposed else self._flip(picture)
 
-    def _flip(self, picture: Pixels) -> Pixels:
+    def _flip(self, picture: Array) -> Array:
         return picture[:: -1 if self.upside_down else 1, :: -1 if self.mirrored else 1]
 
 
 @dataclass(frozen=True)
-class View:
+class PreprocessedView:
     """What the model sees."""
 
-    pixels: Pixels  # uint8, chest wall on the left
+    pixels: Array  # uint8, chest wall on the left
     placement: Placement
     voi: str
 
 
-def load_picture(path: Path, size: int) -> Pixels:
+def load_picture(path: Path, size: int) -> Array:
     """The whole stored image in 8 bits, for people to look at. `size` is its longer side."""
     with unreadable("cannot decode the pixels"):
         source = open_source(path)
@@ -61,12 +61,12 @@ def load_picture(path: Path, size: int) -> Pixels:
     return cv2.normalize(image, np.empty(0), 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
 
 
-def load_view(path: Path, settings: Preprocessing) -> View:
+def load_view(path: Path, settings: Preprocessing) -> PreprocessedView:
     with unreadable("cannot decode the pixels"):
         return preprocess(open_source(path), settings)
 
 
-def preprocess(source: Source, settings: Preprocessing) -> View:
+def preprocess(source: Source, settings: Preprocessing) -> PreprocessedView:
     if min(source.shape) < _SMALLEST_SIDE or max(source.shape) > 8 * min(source.shape):
         raise UnusableImageError("pixels", f"{source.shape[1]}x{source.shape[0]} is no size for a mammogram")
     wanted = settings.height * settings.width
@@ -93,7 +93,7 @@ def preprocess(source: Source, settings: Preprocessing) -> View:
         "upside_down": source.upside_down,
         "mirrored": breast.faces_left,
     }
-    return View(pixels.copy(), Placement(shape=source.shape, box=stored, **turns), source.voi)
+    return PreprocessedView(pixels.copy(), Placement(shape=source.shape, box=stored, **turns), source.voi)
 
 
 def _level(breast_pixels: float, wanted: int, source: Source) -> int:
@@ -102,19 +102,19 @@ def _level(breast_pixels: float, wanted: int, source: Source) -> int:
     return max(math.floor(math.log2(room)), 0)
 
 
-def _brightness(source: Source, level: int) -> Pixels:
+def _brightness(source: Source, level: int) -> Array:
     image = source.brightness(level)
     return cv2.transpose(image) if source.transposed else image
 
 
-def _thumbnail(image: Pixels, level: int, rows: int, columns: int) -> Pixels:
+def _thumbnail(image: Array, level: int, rows: int, columns: int) -> Array:
     shrink = crop.THUMBNAIL_SIZE / max(rows, columns)
     more = max(math.floor(math.log2(max(image.shape) / crop.THUMBNAIL_SIZE / 1.5)), 0)
     size = (round(columns * shrink), round(rows * shrink))
     return _sample(pyramid.halve(image, more), level + more, np.array([0, 0, columns, rows]), size)
 
 
-def _sample(image: Pixels, level: int, box: Pixels, size: tuple[int, int]) -> Pixels:
+def _sample(image: Array, level: int, box: Array, size: tuple[int, int]) -> Array:
     """Resize a box with fractional edges, given in full-size pixels, from an image halved `level` times."""
     box = (box + (2**level - 1) / 2) / 2**level  # halving keeps the even samples, which shifts the image
     steps = (box[2:] - box[:2]) / size
@@ -127,7 +127,7 @@ def _sample(image: Pixels, level: int, box: Pixels, size: tuple[int, int]) -> Pi
     return cv2.warpAffine(region, mapping, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
 
 
-def _enhance(view: Pixels, settings: Preprocessing) -> Pixels:
+def _enhance(view: Array, settings: Preprocessing) -> Array:
     # CLAHE has 256 bins: fill them, whatever the bit depth. A marker or clip may saturate.
     white = float(np.percentile(cv2.resize(view, (128, 128), interpolation=cv2.INTER_AREA), 99.9))
     if white <= 0:

@@ -5,19 +5,16 @@ filter, as a Gaussian pyramid does, so both sample the same places. Their filter
 variance, and a small blur makes up the difference.
 """
 
-from typing import Any
-
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
-Pixels = NDArray[Any]
+from fourview.types import Array
 
 _GAUSSIAN_VARIANCE = 1.0
 _WAVELET_VARIANCE = {True: -0.5, False: 0.46}  # the reversible 5/3 filter, and the 9/7
 
 
-def halve(pixels: Pixels, times: int) -> Pixels:
+def halve(pixels: Array, times: int) -> Array:
     for _ in range(times):
         pixels = cv2.pyrDown(pixels)
     return pixels
@@ -28,7 +25,7 @@ def variance(level: int, each: float = _GAUSSIAN_VARIANCE) -> float:
     return each * (1 - 4.0**-level) / 3
 
 
-def match_wavelet(pixels: Pixels, level: int, reversible: bool) -> Pixels:
+def match_wavelet(pixels: Array, level: int, reversible: bool) -> Array:
     """Make a wavelet's low band look like `halve(image, level)`."""
     tap = variance(level, _GAUSSIAN_VARIANCE - _WAVELET_VARIANCE[reversible]) / 2
     kernel = np.array([tap, 1 - 2 * tap, tap], np.float32)

@@ -9,18 +9,19 @@ import PIL.Image
 import xxhash
 
 from fourview.dicom.file import is_dicom, read_file
+from fourview.dicom.limits import MAX_PIXELS, require_within
 from fourview.errors import UnusableImageError, unreadable
-from fourview.limits import MAX_PIXELS, require_within
 from fourview.pixels import jpeg
 from fourview.pixels.decode import decode
 from fourview.pixels.display import read_display, read_turn
-from fourview.pixels.pyramid import Pixels, halve
+from fourview.pixels.pyramid import halve
+from fourview.types import Array
 
 
 @dataclass(frozen=True)
 class Source:
     shape: tuple[int, int]
-    brightness: Callable[[int], Pixels]  # float32, tissue bright, halved that many times
+    brightness: Callable[[int], Array]  # float32, tissue bright, halved that many times
     voi: str = "none"
     transposed: bool = False
     upside_down: bool = False
@@ -40,7 +41,7 @@ def _open_dicom(path: Path) -> Source:
     file = read_file(path)
     display = read_display(file.header)
 
-    def brightness(level: int) -> Pixels:
+    def brightness(level: int) -> Array:
         if display.bright_padding:
             return halve(display.table[decode(file)], level)
         return display.table.take(decode(file, level), mode="wrap")

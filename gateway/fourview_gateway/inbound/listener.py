@@ -13,12 +13,12 @@ from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
 
 from fourview.errors import FourviewError
-from fourview_gateway import tls
+from fourview_gateway.inbound.intake import Intake
 from fourview_gateway.inbound.negotiation import narrow
 from fourview_gateway.inbound.streaming import MAX_PDU, Messages, Socket, Spooled
-from fourview_gateway.intake import Intake
+from fourview_gateway.peers import tls
 from fourview_gateway.settings import Settings
-from fourview_gateway.spool import RefusedError, Spool
+from fourview_gateway.state.spool import RefusedError, Spool
 
 log = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from pynetdicom.dsutils import create_file_meta
 from pynetdicom.pdu_primitives import P_DATA
 from pynetdicom.transport import AssociationSocket
 
-from fourview_gateway.spool import Spool, Transfer
+from fourview_gateway.state.spool import Spool, Transfer
 
 MAX_PDU = 2**18  # what we announce
 _TOLERATED_PDU = 2**26

@@ -7,15 +7,15 @@ import time
 from sqlalchemy import select
 
 from fourview.result import Result
-from fourview_gateway.association import PeerDownError
-from fourview_gateway.logs import safe_text
-from fourview_gateway.metrics import Metrics
+from fourview.system.retry import back_off
+from fourview_gateway.monitoring.logs import safe_text
+from fourview_gateway.monitoring.metrics import Metrics
 from fourview_gateway.outbound.report import Report
 from fourview_gateway.outbound.senders import Parcel, make_sender
+from fourview_gateway.peers.association import PeerDownError
 from fourview_gateway.settings import Settings
 from fourview_gateway.state.database import Database
 from fourview_gateway.state.tables import AuditEvent, Delivery, Revision
-from fourview_gateway.workers import back_off
 
 log = logging.getLogger(__name__)
 

@@ -14,9 +14,9 @@ from pydicom.sr.coding import Code
 from fourview import __version__
 from fourview.dicom.describe import SERIES_UID
 from fourview.dicom.file import data_set, read_file, text
-from fourview.image import SIDE_NAMES, SIDES, VIEWS_OF, Image, Side
-from fourview.pixels.pyramid import Pixels
+from fourview.dicom.image import Image
 from fourview.result import Result
+from fourview.types import Array, Side
 
 PRODUCT = "fourview"
 SCORE = Code("SCORE", "99FOURVIEW", "Model score")
@@ -46,7 +46,7 @@ def write_report(
     images: Sequence[Image],
     patient: Image,
     predecessor: bytes | None = None,
-    sheet: Pixels | None = None,
+    sheet: Array | None = None,
 ) -> Report:
     """`patient` is the image whose identity the report takes; `sheet` is an RGB picture to go along."""
     latest = {image.sop_uid: image for image in sorted(images, key=lambda image: image.arrival)}
@@ -60,7 +60,7 @@ def write_report(
             observer_device_context=sr.ObserverContext(codes.DCM.Device, observer)
         ),
         procedure_reported=_MAMMOGRAPHY,
-        imaging_measurements=[_breast(result, side, evidence) for side in SIDES],
+        imaging_measurements=[_breast(result, side, evidence) for side in Side],
     )
     remarks = sr.ContainerContentItem(_EVALUATIONS, relationship_type="CONTAINS")
     skipped = dict.fromkeys(f"Skipped: {image.reason}" for image in result.skipped)
@@ -88,7 +88,7 @@ def read_scores(report: Dataset) -> dict[Side, float | None]:
     """Each breast's score, as a reader of the report would find it."""
     scores: dict[Side, float | None] = {}
     for group in sr.ComprehensiveSR.from_dataset(report).content.get_image_measurement_groups():  # type: ignore[attr-defined]
-        side = next(side for side in SIDES if group.finding_sites[0].laterality == _LATERALITY[side])
+        side = next(side for side in Side if group.finding_sites[0].laterality == _LATERALITY[side])
         scores[side] = next((float(item.value) for item in group.get_measurements(name=SCORE)), None)
     return scores
 
@@ -110,11 +110,9 @@ def _breast(
             )
     if breast.flagged is not None:
         evaluations.append(sr.QualitativeEvaluation(FLAG, codes.SCT.Yes if breast.flagged else codes.SCT.No))
-    uids = dict.fromkeys(image.sop_uid for view in VIEWS_OF[side] for image in result.views.get(view, ()))
+    uids = dict.fromkeys(image.sop_uid for view in side.views for image in result.views.get(view, ()))
     group = sr.MeasurementsAndQualitativeEvaluations(
-        tracking_identifier=sr.TrackingIdentifier(
-            uid.generate_uid(prefix=None), f"{SIDE_NAMES[side]} breast"
-        ),
+        tracking_identifier=sr.TrackingIdentifier(uid.generate_uid(prefix=None), f"{side.word} breast"),
         finding_sites=[sr.FindingSite(codes.SCT.Breast, laterality=_LATERALITY[side])],
         algorithm_id=algorithm,
         measurements=measurements,
@@ -141,7 +139,7 @@ def _new_series(result: Result, numbers_from: int, what: str) -> dict[str, Any]:
     }
 
 
-def _capture(result: Result, sheet: Pixels) -> Dataset:
+def _capture(result: Result, sheet: Array) -> Dataset:
     series = _new_series(result, 9500, "heat maps")
     capture = sc.SCImage(
         sheet, "RGB", 8, "PATIENT", result.study_uid, patient_orientation=("L", "F"), **series

@@ -2,7 +2,6 @@
 
 import io
 import logging
-import secrets
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -15,9 +14,10 @@ from pynetdicom.association import Association
 from pynetdicom.status import code_to_category
 
 from fourview.errors import FourviewError
-from fourview_gateway import tls
-from fourview_gateway.addresses import Destination
-from fourview_gateway.association import ClassRefusedError, PeerDownError, associate
+from fourview_gateway.peers import tls
+from fourview_gateway.peers.addresses import Destination
+from fourview_gateway.peers.association import ClassRefusedError, PeerDownError, associate
+from fourview_gateway.peers.stow import stow_request
 from fourview_gateway.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -128,14 +128,3 @@ class WebhookSender(_WebSender):
     def send(self, parcel: Parcel) -> None:
         headers = {"Content-Type": "application/json", "Idempotency-Key": parcel.report_uid}
         self._post(self._url, headers=headers, content=parcel.result)
-
-
-def stow_request(*files: bytes) -> tuple[dict[str, str], bytes]:
-    """The headers and body that store these DICOM files."""
-    boundary = secrets.token_hex(16)
-    headers = {
-        "Content-Type": f'multipart/related; type="application/dicom"; boundary={boundary}',
-        "Accept": "application/dicom+json",
-    }
-    opening = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n".encode()
-    return headers, b"".join([*(opening + file + b"\r\n" for file in files), f"--{boundary}--\r\n".encode()])

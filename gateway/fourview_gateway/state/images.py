@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from fourview.image import Image
+from fourview.dicom.image import Image
 from fourview_gateway.state.tables import Instance
 
 REMOVED = "removed by retention"

@@ -9,7 +9,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from fourview_gateway.addresses import is_loopback
+from fourview_gateway.peers.addresses import is_loopback
 from fourview_gateway.settings import Settings
 
 _PROBES = ("/healthz", "/readyz")

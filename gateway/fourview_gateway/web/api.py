@@ -8,11 +8,11 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from prometheus_client.exposition import choose_encoder
 
-from fourview.image import SIDES
-from fourview.sheets import write_rows
-from fourview_gateway.records import AuditRecord, Search, StudyDetail, StudySummary
-from fourview_gateway.status import Status
+from fourview.data.sheets import write_rows
+from fourview.types import Side
+from fourview_gateway.web.records import AuditRecord, Search, StudyDetail, StudySummary
 from fourview_gateway.web.services import Actor, Gateway
+from fourview_gateway.web.status import Status
 
 router = APIRouter()
 
@@ -68,7 +68,7 @@ def export_studies(gateway: Gateway, actor: Actor, search: Annotated[Search, Que
 
     def pieces() -> Iterator[str]:
         rows: list[list[object]] = [
-            [*_STUDY_COLUMNS, *(f"{s}_{n}" for s in SIDES for n in _BREAST_COLUMNS), "notices"]
+            [*_STUDY_COLUMNS, *(f"{s}_{n}" for s in Side for n in _BREAST_COLUMNS), "notices"]
         ]
         yield _csv(rows)
         for page in gateway.records.pages(search, actor):
@@ -122,7 +122,7 @@ def note_backfill(
 
 
 def _row(study: StudySummary) -> list[object]:
-    breasts = [getattr(study.breasts[side], name) for side in SIDES for name in _BREAST_COLUMNS]
+    breasts = [getattr(study.breasts[side], name) for side in Side for name in _BREAST_COLUMNS]
     return [*(getattr(study, name) for name in _STUDY_COLUMNS), *breasts, " ".join(study.notices)]
 
 

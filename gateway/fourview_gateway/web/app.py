@@ -14,11 +14,11 @@ from sqlalchemy.exc import OperationalError
 from fourview import __version__
 from fourview.errors import FourviewError
 from fourview.result import RESEARCH_NOTICE
-from fourview_gateway import tls
-from fourview_gateway.logs import safe_text
-from fourview_gateway.records import UnknownStudyError
+from fourview_gateway.monitoring.logs import safe_text
+from fourview_gateway.peers import tls
 from fourview_gateway.web import api, console, stow
 from fourview_gateway.web.access import AccessRules
+from fourview_gateway.web.records import UnknownStudyError
 from fourview_gateway.web.services import Services
 
 _STATUSES = {UnknownStudyError: 404, FourviewError: 409, OperationalError: 503}

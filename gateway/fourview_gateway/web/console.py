@@ -9,13 +9,13 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from fourview.heatmaps import colours
-from fourview.image import SIDE_NAMES
+from fourview.models.heatmaps import colours
+from fourview.models.scoring import is_demo
 from fourview.result import DEMO_NOTICE, RESEARCH_NOTICE
-from fourview.scoring import is_demo
-from fourview_gateway.pictures import HANGING
-from fourview_gateway.records import Search
+from fourview.types import Side
+from fourview_gateway.outbound.pictures import HANGING
 from fourview_gateway.state.tables import State
+from fourview_gateway.web.records import Search
 from fourview_gateway.web.services import Actor, Gateway, Services
 
 router = APIRouter(include_in_schema=False)
@@ -27,7 +27,7 @@ def _local_time(time: datetime) -> str:
 
 _templates = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
 _templates.globals |= {
-    "SIDE_NAMES": SIDE_NAMES,
+    "Side": Side,
     "RESEARCH_NOTICE": RESEARCH_NOTICE,
     "DEMO_NOTICE": DEMO_NOTICE,
 }

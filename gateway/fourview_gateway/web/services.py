@@ -6,13 +6,13 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from fourview_gateway.health import EngineHealth
-from fourview_gateway.intake import Intake
-from fourview_gateway.metrics import Metrics
-from fourview_gateway.records import Records
+from fourview_gateway.inbound.intake import Intake
+from fourview_gateway.monitoring.metrics import Metrics
 from fourview_gateway.settings import Settings
-from fourview_gateway.spool import Spool
-from fourview_gateway.status import Status
+from fourview_gateway.state.spool import Spool
+from fourview_gateway.studies.health import EngineHealth
+from fourview_gateway.web.records import Records
+from fourview_gateway.web.status import Status
 
 
 @dataclass(frozen=True)

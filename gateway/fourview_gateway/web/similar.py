@@ -4,10 +4,10 @@ from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import HTMLResponse
 
 from fourview.errors import FourviewError
-from fourview_gateway.similar import SimilarCases
+from fourview.similar.query import Similar
+from fourview_gateway.studies.similar import SimilarCases
 from fourview_gateway.web.console import page
 from fourview_gateway.web.services import Actor, Gateway
-from fourview_retrieval.query import Similar
 
 
 def make_router(cases: SimilarCases) -> APIRouter:

@@ -11,7 +11,7 @@ from python_multipart.exceptions import MultipartParseError
 from python_multipart.multipart import parse_options_header
 from starlette.requests import ClientDisconnect
 
-from fourview_gateway.spool import OutOfResourcesError, RefusedError, Transfer
+from fourview_gateway.state.spool import OutOfResourcesError, RefusedError, Transfer
 from fourview_gateway.web.services import Actor, Gateway, Services
 
 router = APIRouter()

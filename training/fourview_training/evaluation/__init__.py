@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from fourview.data.manifest import Entry, read_manifest
+from fourview.data.splits import listed_splits
 from fourview.errors import FourviewError
-from fourview.manifest import Entry, read_manifest
-from fourview.progress import messages
-from fourview.splits import listed_splits
+from fourview.system.progress import messages
 from fourview_training.evaluation.predictions import Prediction, predict_breasts
 from fourview_training.evaluation.summary import Summary, summarise
 from fourview_training.runs import Run, fold_folders, patient_key

@@ -11,11 +11,11 @@ from matplotlib.figure import Figure
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import roc_curve
 
-from fourview.heatmaps import overlay, spread
+from fourview.models.heatmaps import overlay, spread
 from fourview_training.evaluation import Evaluation
 from fourview_training.evaluation.predictions import Prediction
+from fourview_training.fitting.predict import run_network
 from fourview_training.models import Network
-from fourview_training.predict import run_network
 
 _EXAMPLES = 2  # of each kind
 _EXAMPLE_SIZE = (256, 256)

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fourview.manifest import Entry
-from fourview.progress import progress
-from fourview.scoring import sigmoid
-from fourview.sheets import write_rows
-from fourview_training.predict import predict
+from fourview.data.manifest import Entry
+from fourview.data.sheets import write_rows
+from fourview.models.scoring import sigmoid
+from fourview.system.progress import progress
+from fourview_training.data.samples import Sample, load_samples
+from fourview_training.fitting.predict import predict
 from fourview_training.runs import Run
-from fourview_training.samples import Sample, load_samples
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Prediction:
 
     @property
     def breast(self) -> tuple[str, str, str]:
-        return self.entry.patient, self.entry.study_id, self.entry.view[0]
+        return self.entry.patient, self.entry.study_id, self.entry.view.side
 
     @property
     def flagged(self) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from fourview.metrics import RESAMPLES
+from fourview.evaluation.metrics import RESAMPLES
 from fourview.result import DEMO_NOTICE, RESEARCH_NOTICE
 from fourview_training.evaluation import Evaluation, figures
 from fourview_training.evaluation.predictions import write_predictions

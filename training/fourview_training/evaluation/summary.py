@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from fourview.card import Frozen
-from fourview.metrics import Estimate, Scores, estimate, patient_weights
+from fourview.evaluation.metrics import Estimate, Scores, estimate, patient_weights
+from fourview.types import Frozen
 from fourview_training.evaluation.predictions import Prediction
 
 _MOST_VALUES = 12  # a column with more is no subgroup

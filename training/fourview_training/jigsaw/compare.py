@@ -11,20 +11,19 @@ import torch
 from lightning import seed_everything
 from scipy.stats import ttest_ind
 
-from fourview import splits
-from fourview.card import Frozen
+from fourview.data import splits
+from fourview.data.manifest import read_manifest
 from fourview.errors import FourviewError
-from fourview.heatmaps import overlay, spread
-from fourview.manifest import read_manifest
-from fourview.metrics import Estimate, Scores, estimate, patient_weights
-from fourview.pixels.pyramid import Pixels
-from fourview.progress import progress
-from fourview.scoring import sigmoid
-from fourview_training.calibration import operating_point
+from fourview.evaluation.metrics import Estimate, Scores, estimate, patient_weights
+from fourview.models.heatmaps import overlay, spread
+from fourview.models.scoring import sigmoid
+from fourview.system.progress import progress
+from fourview.types import Array, Frozen
+from fourview_training.fitting.calibration import operating_point
 from fourview_training.jigsaw.networks import PatchClassifier
 from fourview_training.jigsaw.patches import Patches, load_patches
 from fourview_training.jigsaw.pretrain import by_patient, divide, fit_puzzles
-from fourview_training.jigsaw.settings import Jigsaw
+from fourview_training.recipes.jigsaw import Jigsaw
 
 # Whether each starts from ImageNet, and whether it solves puzzles. The first is the reference.
 PIPELINES = {
@@ -55,9 +54,9 @@ class _Trials:
 
     solved: list[float] = field(default_factory=list)
     logits: dict[int, list[float]] = field(default_factory=lambda: defaultdict(list))  # by repeat
-    heat: list[Pixels] = field(default_factory=list)  # of the first repeat
+    heat: list[Array] = field(default_factory=list)  # of the first repeat
 
-    def scores(self) -> Pixels:
+    def scores(self) -> Array:
         """(repeats, patches)."""
         return sigmoid(np.array(list(self.logits.values())))
 
@@ -119,7 +118,7 @@ def _run(
 
 
 def _outcome(
-    name: str, trials: _Trials, held_out: list[Patches], images: list[Patches], reference: Pixels
+    name: str, trials: _Trials, held_out: list[Patches], images: list[Patches], reference: Array
 ) -> Outcome:
     """As in the paper, Youden's point is taken on the held-out scores, which flatters it."""
     scores, labels = trials.scores(), np.array([image.entry.label for image in images])
@@ -145,7 +144,7 @@ def _outcome(
     )
 
 
-def _draws(scores: Pixels, flags: Pixels, images: Sequence[Patches]) -> Pixels:
+def _draws(scores: Array, flags: Array, images: Sequence[Patches]) -> Array:
     """(resamples, repeats, metrics)."""
     labels = np.array([image.entry.label for image in images])
     repeats = [Scores(row, labels, flagged) for row, flagged in zip(scores, flags, strict=True)]
@@ -156,7 +155,7 @@ def _draws(scores: Pixels, flags: Pixels, images: Sequence[Patches]) -> Pixels:
     return np.array([[[values[name] for name in _METRICS] for values in draw] for draw in measured])
 
 
-def _auc_draws(scores: Pixels, images: Sequence[Patches]) -> Pixels:
+def _auc_draws(scores: Array, images: Sequence[Patches]) -> Array:
     return _draws(scores, scores > 0.5, images)[..., 0]
 
 

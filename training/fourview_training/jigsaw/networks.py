@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 from torch.utils.data import DataLoader, TensorDataset
 
+from fourview_training.fitting.trainers import make_trainer
 from fourview_training.jigsaw.puzzle import ORDERS, make_puzzles, tile_size
-from fourview_training.jigsaw.settings import Jigsaw
 from fourview_training.models.backbone import Backbone
-from fourview_training.recipe import Recipe
-from fourview_training.trainers import make_trainer
+from fourview_training.recipes.jigsaw import Jigsaw
+from fourview_training.recipes.recipe import Recipe
 
 
 class PatchNetwork(LightningModule, ABC):

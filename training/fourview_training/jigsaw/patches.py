@@ -10,14 +10,14 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from fourview.card import Preprocessing
+from fourview.data.manifest import Entry
 from fourview.errors import FourviewError, UnusableImageError
-from fourview.loader import Loader
-from fourview.manifest import Entry
+from fourview.pixels.loader import Loader
 from fourview.pixels.preprocess import load_picture, load_view
-from fourview.pixels.pyramid import Pixels
-from fourview.progress import messages, progress
-from fourview_training.jigsaw.settings import Jigsaw
+from fourview.pixels.settings import Preprocessing
+from fourview.system.progress import messages, progress
+from fourview.types import Array
+from fourview_training.recipes.jigsaw import Jigsaw
 
 _OUTLINE = Preprocessing(height=64, width=64, clahe_clip=0, percentiles=(0, 99))
 _MUSCLE = 0.2  # the top of the breast, which is left out
@@ -28,7 +28,7 @@ class Patches:
     """One image's. The first shows the lesion, if the manifest says where that is."""
 
     entry: Entry
-    pixels: Pixels  # (count, size, size)
+    pixels: Array  # (count, size, size)
 
     @property
     def classifiable(self) -> bool:
@@ -52,7 +52,7 @@ def load_patches(entries: Sequence[Entry], settings: Jigsaw) -> list[Patches]:
     return found
 
 
-def cut_patches(path: Path, lesion: tuple[float, float] | None, settings: Jigsaw) -> Pixels:
+def cut_patches(path: Path, lesion: tuple[float, float] | None, settings: Jigsaw) -> Array:
     """Turned as views are, with the chest wall on the left."""
     view, size = load_view(path, _OUTLINE), settings.patch_size
     place, picture = view.placement, load_picture(path, round(size / settings.patch_share))

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from lightning import seed_everything
 
-from fourview import splits
+from fourview.data import splits
+from fourview.data.manifest import read_manifest
 from fourview.errors import FourviewError
-from fourview.manifest import read_manifest
-from fourview.metrics import Estimate, estimate, patient_weights
+from fourview.evaluation.metrics import Estimate, estimate, patient_weights
 from fourview_training.jigsaw.networks import ContextFreeNetwork
 from fourview_training.jigsaw.patches import Patches, load_patches
-from fourview_training.jigsaw.settings import Jigsaw
 from fourview_training.pretrained import Pretrained
+from fourview_training.recipes.jigsaw import Jigsaw
 from fourview_training.runs import patient_key
 
 _VALIDATION_SHARE = 0.15

@@ -1,10 +1,10 @@
 """The two networks."""
 
-from fourview.card import ModelName
+from fourview.models.card import ModelName
 from fourview_training.models.dualview import DualView
 from fourview_training.models.fvnet import FVNet
 from fourview_training.models.network import Network
-from fourview_training.recipe import Recipe
+from fourview_training.recipes.recipe import Recipe
 
 __all__ = ["Network", "build"]
 

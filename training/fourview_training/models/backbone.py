@@ -8,7 +8,7 @@ from timm.models import get_pretrained_cfg, group_parameters
 from torch import Tensor, nn
 
 from fourview.errors import FourviewError
-from fourview_training.recipe import Recipe
+from fourview_training.recipes.recipe import Recipe
 
 _MEAN, _DEVIATION = 0.449 * 255, 0.226 * 255  # ImageNet's, averaged over the colours
 

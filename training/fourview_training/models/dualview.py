@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from fourview_training.models.backbone import Backbone
 from fourview_training.models.network import Head, Network, group
-from fourview_training.recipe import Recipe
+from fourview_training.recipes.recipe import Recipe
 
 
 class DualView(Network):

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from fourview_training.models.attention import CrossAttention, PooledAttention
 from fourview_training.models.backbone import Backbone
 from fourview_training.models.network import Head, Network, Weigh, group, weigh_channels
-from fourview_training.recipe import Recipe
+from fourview_training.recipes.recipe import Recipe
 
 
 class FVNet(Network):

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fourview_training.recipe import Recipe
+from fourview_training.recipes.recipe import Recipe
 
 Weigh = Callable[[Tensor], Tensor]
 

@@ -1,0 +1,1 @@
+"""Sheets, manifests and splits, and finding studies on disk."""

@@ -1,0 +1,101 @@
+"""Manifests: one row an image, with its patient, study, view and its breast's label."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fourview.data.sheets import Row, read_sheet, write_rows
+from fourview.errors import FourviewError
+from fourview.types import View
+
+COLUMNS = ("patient_id", "study_id", "path", "laterality", "view", "label")
+SIDE_WORDS = {"l": "L", "left": "L", "r": "R", "right": "R"}
+VIEW_WORDS = {"cc": "CC", "mlo": "MLO"}
+LABEL_WORDS = {"0": "0", "1": "1", "false": "0", "true": "1", "no": "0", "yes": "1"}
+SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "valid", "val"), "validation"),
+    "test": "test",
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    patient_id: str
+    study_id: str
+    path: Path
+    view: View
+    label: int | None
+    extra: Mapping[str, str] = field(default_factory=dict, hash=False)  # the optional columns
+
+    @property
+    def source(self) -> str:
+        return self.extra.get("source", "")
+
+    @property
+    def patient(self) -> str:
+        """Unique across sources, which may number their patients alike."""
+        return f"{self.source}/{self.patient_id}"
+
+
+def read_manifest(path: Path) -> list[Entry]:
+    return merge_manifests([path])
+
+
+def merge_manifests(paths: Sequence[Path]) -> list[Entry]:
+    """Repeated rows count once; rows that contradict each other are refused."""
+    rows = [
+        (row, _entry(row, path.parent.resolve())) for path in paths for row in read_sheet(path, COLUMNS[:-1])
+    ]
+    if not rows:
+        raise FourviewError(f"{paths[0]} lists no image")
+    labels: dict[tuple[str, ...], int] = {}
+    views: dict[Path, Entry] = {}
+    for row, entry in rows:
+        breast = (entry.patient, entry.study_id, entry.view.side)
+        if entry.label is not None and labels.setdefault(breast, entry.label) != entry.label:
+            raise FourviewError(f"{row.where}: the label differs from an earlier row's for the same breast")
+        if views.setdefault(entry.path, entry) != entry:
+            raise FourviewError(f"{row.where}: an earlier row says otherwise of {row['path']}")
+    return list(views.values())
+
+
+def write_manifest(entries: Sequence[Entry], path: Path) -> None:
+    extras = list(dict.fromkeys(name for entry in entries for name in entry.extra))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", newline="", encoding="utf-8") as file:
+        write_rows(file, [[*COLUMNS, *extras]])
+        for entry in entries:
+            relative = os.path.relpath(entry.path.resolve(), path.parent.resolve())
+            cells = [
+                entry.patient_id,
+                entry.study_id,
+                relative,
+                entry.view.side,
+                entry.view.projection,
+                entry.label,
+            ]
+            write_rows(file, [[*cells, *(entry.extra.get(name, "") for name in extras)]])
+
+
+def by_study(entries: Iterable[Entry]) -> list[list[Entry]]:
+    studies = defaultdict(list)
+    for entry in entries:
+        studies[entry.patient, entry.study_id].append(entry)
+    return list(studies.values())
+
+
+def _entry(row: Row, folder: Path) -> Entry:
+    extra = {name: value for name, value in row.cells.items() if name not in COLUMNS and value}
+    if "split" in extra:
+        extra["split"] = row.choice("split", SPLIT_WORDS)
+    return Entry(
+        patient_id=row["patient_id"],
+        study_id=row["study_id"],
+        path=Path(os.path.normpath(folder / row["path"].replace("\\", "/"))),
+        view=View(row.choice("laterality", SIDE_WORDS) + row.choice("view", VIEW_WORDS)),
+        label=int(row.choice("label", LABEL_WORDS)) if row.get("label") else None,
+        extra=extra,
+    )

@@ -1,0 +1,91 @@
+"""Decode and preprocess images on every core, remembering the latest views."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from queue import LifoQueue
+from typing import Self, TypeVar
+
+from fourview.dicom.file import is_dicom, read_file
+from fourview.dicom.limits import DECODE_SECONDS
+from fourview.errors import unreadable
+from fourview.pixels.decode import NATIVE_SYNTAXES
+from fourview.pixels.isolation import Child
+from fourview.pixels.preprocess import PreprocessedView, load_view
+from fourview.pixels.settings import Preprocessing
+from fourview.system.workload import core_count
+
+T = TypeVar("T")
+
+REMEMBERED_VIEWS = 256  # 100 MB at 640x640
+_MOST_WORKERS = 16
+
+
+class Loader:
+    """Uncompressed DICOM is read in a thread; everything else meets its decoder in a child process."""
+
+    def __init__(self, workers: int = 0, decode_seconds: float = DECODE_SECONDS) -> None:
+        self.workers = min(workers or max(core_count(), 2), _MOST_WORKERS)
+        self._threads = ThreadPoolExecutor(self.workers, "loader")
+        self._children = [Child(decode_seconds) for _ in range(self.workers)]
+        self._idle: LifoQueue[Child] = LifoQueue()
+        for child in self._children:
+            self._idle.put(child)
+        self._views: OrderedDict[tuple[Path, Preprocessing], Future[PreprocessedView]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def start_children(self) -> None:
+        """Spare the first compressed study the wait."""
+        for child in self._children:
+            child.start()
+
+    def view(self, path: Path, settings: Preprocessing) -> Future[PreprocessedView]:
+        with self._lock:
+            if (path, settings) not in self._views:
+                self._views[path, settings] = self._threads.submit(self._load, path, settings)
+                if len(self._views) > REMEMBERED_VIEWS:
+                    self._views.popitem(last=False)
+            return self._views[path, settings]
+
+    def offer(self, path: Path, settings: Preprocessing) -> None:
+        """Load the view ahead of need, unless that would hold up views that are needed now."""
+        with self._lock:
+            busy = sum(not future.done() for future in self._views.values())
+        if busy < self.workers:
+            self.view(path, settings)
+
+    def submit(self, function: Callable[..., T], path: Path, *arguments: object) -> Future[T]:
+        """Run a function that decodes the file. It and its arguments must pickle."""
+        return self._threads.submit(self._run, function, path, *arguments)
+
+    def forget(self, paths: set[Path]) -> None:
+        with self._lock:
+            for key in [key for key in self._views if key[0] in paths]:
+                del self._views[key]
+
+    def _load(self, path: Path, settings: Preprocessing) -> PreprocessedView:
+        return self._run(load_view, path, settings)
+
+    def _run(self, function: Callable[..., T], path: Path, *arguments: object) -> T:
+        with unreadable("cannot read the file"):
+            native = is_dicom(path) and read_file(path, last_tag=0).syntax in NATIVE_SYNTAXES
+        if native:
+            return function(path, *arguments)
+        child = self._idle.get()
+        try:
+            return child.call(function, path, *arguments)
+        finally:
+            self._idle.put(child)
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
+        for child in self._children:
+            child.stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,91 @@
+"""The similar cases of a study's breasts, and their picture."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from fourview.dicom.image import Image
+from fourview.errors import FourviewError
+from fourview.models.engine import Engine
+from fourview.pixels.loader import Loader
+from fourview.similar.building import THUMBNAIL, require_signature, thumbnail
+from fourview.similar.index import Case, Index, patient_number
+from fourview.similar.search import PATHOLOGIES, K, Known
+from fourview.similar.signatures import CURVELET, Curvelets, ModelFeatures, Signature
+from fourview.types import Array, Frozen, Side
+
+_COLOURS = {"normal": (150, 200, 125), "benign": (110, 195, 230), "malignant": (128, 144, 255)}  # BGR
+
+
+class Neighbours(Frozen):
+    shares: Mapping[str, float]  # by pathology
+    cases: Sequence[Case]
+
+
+class Similar(Frozen):
+    study_uid: str
+    signature: str
+    breasts: Mapping[Side, Neighbours]  # those with both views
+    picture: str | None = None
+
+
+@dataclass(frozen=True)
+class Answer:
+    similar: Similar
+    png: bytes | None  # a row for each breast: itself, then its similar cases
+
+
+def signature_of(index: Index, engine: Engine | None) -> Signature:
+    """Refuses an index that another model, or another version, has built."""
+    signature: Signature = Curvelets()
+    if index.signature != CURVELET:
+        cards = engine.cards.values() if engine else ()
+        if not (engine and (card := next((c for c in cards if index.signature.startswith(c.model)), None))):
+            raise FourviewError(f"{index.path} needs {index.signature}; give its --repository")
+        signature = ModelFeatures(engine, card)
+    require_signature(index, signature)
+    return signature
+
+
+def find_similar(
+    index: Index,
+    signature: Signature,
+    study_uid: str,
+    images: Sequence[Image],
+    loader: Loader,
+    known: Known | None = None,
+) -> Answer:
+    prepared = signature.prepare(study_uid, images, loader)
+    patient = patient_number(next((image.patient_id for image in prepared.exam.images), ""))
+    breasts, rows = {}, []
+    for side, vectors in signature.vectors(prepared).items():
+        shelf = index.shelves.get(side)
+        if shelf and (
+            found := index.cases(shelf.ids[shelf.search(index.project(vectors), patient, known=known)])
+        ):
+            cases = [case for case, _ in found]
+            shares = {
+                name: sum(case.pathology == name for case in cases) / len(cases) for name in PATHOLOGIES
+            }
+            breasts[side] = Neighbours(shares=shares, cases=cases)
+            rows.append(
+                _row(
+                    [(f"{side} query", thumbnail(prepared, side)), *((c.pathology, png) for c, png in found)]
+                )
+            )
+    png = cv2.imencode(".png", np.vstack(rows))[1].tobytes() if rows else None
+    return Answer(Similar(study_uid=study_uid, signature=signature.name, breasts=breasts), png)
+
+
+def _row(cells: Sequence[tuple[str, bytes]]) -> Array:
+    step = THUMBNAIL + 6
+    row = np.zeros((2 * THUMBNAIL + 28, step * (K + 1), 3), np.uint8)
+    for number, (caption, png) in enumerate(cells):
+        row[22:-6, number * step :][:, :THUMBNAIL] = cv2.imdecode(
+            np.frombuffer(png, np.uint8), cv2.IMREAD_COLOR
+        )
+        colour = _COLOURS.get(caption, (255, 255, 255))
+        cv2.putText(row, caption, (number * step, 16), cv2.FONT_HERSHEY_SIMPLEX, 0.5, colour, 1, cv2.LINE_AA)
+    return row

@@ -1,0 +1,1 @@
+"""What any job needs of this machine: cores, threads, a cache folder, progress and retries."""

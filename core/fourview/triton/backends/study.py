@@ -1,0 +1,107 @@
+"""Triton's `study` model: the DICOM files of one study in, the result JSON out."""
+
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import triton_python_backend_utils as triton
+
+from fourview.dicom.describe import describe
+from fourview.errors import EngineError, FourviewError
+from fourview.models.card import MODELS, Card
+from fourview.models.engine import Cards, Engine, Inference
+from fourview.models.repository import INPUT, versions
+from fourview.models.scoring import prepare_for, score
+from fourview.pixels.loader import Loader
+from fourview.result import Result
+from fourview.types import Array
+
+MAX_FILES = 256
+
+
+class TritonPythonModel:
+    def initialize(self, _: dict[str, str]) -> None:
+        warnings.simplefilter("ignore")  # pydicom's quote the headers
+        self._engine, self._loader = _Neighbours(Path(triton.get_model_dir()).parents[1]), Loader()
+
+    def execute(self, requests: list[Any]) -> list[Any]:
+        return [
+            self._answer(triton.get_input_tensor_by_name(request, "dicom").as_numpy()) for request in requests
+        ]
+
+    def finalize(self) -> None:
+        self._loader.close()
+
+    def _answer(self, files: Array) -> Any:
+        try:
+            if not 0 < len(files) <= MAX_FILES:
+                raise FourviewError(f"send 1 to {MAX_FILES} files, not {len(files)}")
+            with tempfile.TemporaryDirectory() as folder:
+                paths = [Path(folder) / str(index) for index in range(len(files))]
+                for path, data in zip(paths, files, strict=True):
+                    path.write_bytes(data)
+                try:
+                    result = self._score(paths)
+                except EngineError:  # a version may have changed under us
+                    result = self._score(paths)
+                finally:
+                    self._loader.forget(set(paths))
+        except (FourviewError, OSError) as error:
+            code = (
+                triton.TritonError.INTERNAL
+                if isinstance(error, EngineError | OSError)
+                else triton.TritonError.INVALID_ARG
+            )
+            return triton.InferenceResponse(error=triton.TritonError(str(error), code))
+        return triton.InferenceResponse(
+            [triton.Tensor("result", np.array([result.model_dump_json().encode()], object))]
+        )
+
+    def _score(self, paths: list[Path]) -> Result:
+        images = [describe(path) for path in paths]
+        uids = {image.study_uid for image in images} - {""}
+        if len(uids) != 1:
+            cause = f"these are of {len(uids)}" if uids else f"the first is no study's: {images[0].reason}"
+            raise FourviewError(f"send the DICOM files of one study; {cause}")
+        cards = self._engine.loaded()
+        return score(
+            prepare_for(uids.pop(), images, cards, self._loader), cards, self._engine, with_paths=False
+        ).result
+
+
+class _Neighbours(Engine):
+    """The other models of this server, called without leaving it."""
+
+    def __init__(self, repository: Path) -> None:
+        self._repository = repository
+
+    def loaded(self) -> Cards:
+        staged = {model: found for model in MODELS if (found := versions(self._repository, model))}
+        cards = {
+            model: Card.load(version)
+            for model, found in staged.items()
+            for version in found
+            if triton.is_model_ready(model, version.name)
+        }
+        if cards.keys() != staged.keys():
+            raise EngineError("a model is not loaded")
+        return cards
+
+    def _run(self, card: Card, views: Array) -> Inference:
+        request = triton.InferenceRequest(
+            model_name=card.model,
+            model_version=int(card.version),
+            inputs=[triton.Tensor(INPUT, views)],
+            requested_output_names=list(Inference._fields),
+            preferred_memory=triton.PreferredMemory(triton.TRITONSERVER_MEMORY_CPU, 0),
+        )
+        if (response := request.exec()).has_error():
+            raise EngineError(response.error().message())
+        return Inference(
+            *(
+                triton.get_output_tensor_by_name(response, name).as_numpy().copy()
+                for name in Inference._fields
+            )
+        )

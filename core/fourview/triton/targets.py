@@ -1,0 +1,79 @@
+"""The forms in which this machine could serve a version, and the trial that each must pass."""
+
+import importlib
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from fourview.errors import FourviewError
+from fourview.models.card import CARD_FILE, Card
+from fourview.models.engine import Engine
+from fourview.models.parity import canaries, check_canaries
+from fourview.models.repository import FP16_FILE, MAX_BATCH, ONNX_FILE, PLAN_FILE
+from fourview.triton.config import onnx_config, plan_config, write_config
+from fourview.triton.installation import find_triton
+from fourview.triton.plans import cached_plan, gpu_name
+from fourview.triton.process import Ports, TritonProcess, free_ports
+
+Form = Literal["tensorrt-fp16", "onnx-fp16", "onnx"]
+
+
+@dataclass(frozen=True)
+class Target:
+    form: Form
+    version: Path
+    cache: Path
+
+    def stage(self, repository: Path) -> Card:
+        """Copy the version into a repository that Triton may be watching, and make it the active one."""
+        card = Card.load(self.version)
+        with tempfile.TemporaryDirectory(dir=repository.parent) as scratch:
+            model, folder = Path(scratch) / card.model, repository / card.model
+            (model / card.version).mkdir(parents=True)
+            for name, source in {CARD_FILE: self.version / CARD_FILE, **self._files()}.items():
+                shutil.copyfile(source, model / card.version / name)
+            config = plan_config(card) if self.form == "tensorrt-fp16" else onnx_config(card)
+            if folder.exists():
+                shutil.rmtree(folder / card.version, ignore_errors=True)
+                (model / card.version).rename(folder / card.version)
+                write_config(config, folder)
+            else:
+                write_config(config, model)
+                model.rename(folder)
+        return card
+
+    @contextmanager
+    def trial(self) -> Iterator[Engine]:
+        """A Triton of its own, in which the target has passed the canaries in small and full batches."""
+        with tempfile.TemporaryDirectory() as scratch:
+            (repository := Path(scratch) / "models").mkdir()
+            card = self.stage(repository)
+            with TritonProcess(repository, Ports(*free_ports(3))) as triton:
+                for size in (2, 3, MAX_BATCH):
+                    check_canaries(
+                        card, triton.engine.infer(card, canaries(card, size, first=size)).logit, first=size
+                    )
+                yield triton.engine
+
+    def _files(self) -> dict[str, Path]:
+        if self.form == "tensorrt-fp16":
+            try:
+                tensorrt = importlib.import_module("tensorrt")
+            except ImportError:
+                raise FourviewError("the tensorrt package is not installed") from None
+            return {PLAN_FILE: cached_plan(self.version / FP16_FILE, self.cache, gpu_name() or "", tensorrt)}
+        if self.form == "onnx-fp16":
+            return {ONNX_FILE: self.version / FP16_FILE}
+        return {path.name: path for path in self.version.glob("*.onnx")}  # our own backend picks among them
+
+
+def targets(version: Path, cache: Path) -> list[Target]:
+    """Fastest first."""
+    forms: list[Form] = ["onnx"]
+    if "f16" in Card.load(version).precisions and not find_triton().from_wheel and gpu_name():
+        forms = ["tensorrt-fp16", "onnx-fp16", "onnx"]
+    return [Target(form, version, cache) for form in forms]

@@ -1,0 +1,1 @@
+"""Other machines: their addresses, and how to call them."""

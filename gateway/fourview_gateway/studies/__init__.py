@@ -1,0 +1,1 @@
+"""A study's life: what is decided about it, and the work that follows."""

@@ -1,1 +1,0 @@
-"""Start and watch Triton, and give it our CPU backend."""

@@ -1,0 +1,88 @@
+import io
+from dataclasses import replace
+
+import pytest
+from pydicom import DataElement, config, dcmread, uid
+
+from fourview.dicom.describe import describe
+from fourview.models.scoring import score_study
+from fourview_gateway.outbound.report import read_scores, write_report
+from tests.support.commands import dicom_errors, run
+from tests.support.forms import write_form
+from tests.support.phantoms import changed, exam, save
+
+
+@pytest.fixture
+def report(engine, loader, tmp_path):
+    def report(paths, edit=lambda result: result, predecessor=None):
+        images = [replace(describe(path), arrival=i) for i, path in enumerate(paths)]
+        result = edit(score_study(images[0].study_uid, images, engine, loader))
+        (tmp_path / "report.dcm").write_bytes(write_report(result, images, images[-1], predecessor).file)
+        return tmp_path / "report.dcm", result
+
+    return report
+
+
+@pytest.mark.parametrize("count", [4, 3, 1])
+def test_valid_whatever_was_scored(report, count, tmp_path):
+    paths = save(list(exam("L").values())[:count], tmp_path)
+    path, result = report(paths, predecessor=report(paths)[0].read_bytes())
+    assert dicom_errors(path) == []
+    document, dump = dcmread(path), run("dsrdump", "+Pl", "+Pc", path)
+    assert read_scores(document) == {side: breast.score for side, breast in result.breasts.items()}
+    assert (document.VerificationFlag, document.PreliminaryFlag) == ("UNVERIFIED", "PRELIMINARY")
+    assert document.ContentTemplateSequence[0].TemplateIdentifier == "1500"
+    evidence = document.CurrentRequestedProcedureEvidenceSequence[0].ReferencedSeriesSequence[0]
+    assert len(evidence.ReferencedSOPSequence) == count
+    assert evidence.SeriesInstanceUID != document.SeriesInstanceUID
+    assert "Demo model" in dump.stdout and "111047" not in dump.stdout and "E:" not in dump.stderr
+    assert ("no usable" in dump.stdout) == (count < 4)
+
+
+def test_valid_for_a_study_without_a_mammogram(report, tmp_path):
+    path, _ = report(
+        save(
+            [changed(exam()["LCC"], SOPClassUID=uid.XRayRadiationDoseSRStorage, AccessionNumber=None)],
+            tmp_path,
+        )
+    )
+    assert dicom_errors(path) == []
+    assert "not a mammogram" in run("dsrdump", "+Pl", path).stdout
+
+
+def test_only_a_calibrated_score_is_a_probability_of_cancer(report, tmp_path):
+    def calibrated(result):
+        breasts = {
+            side: breast.model_copy(update={"calibrated": True}) for side, breast in result.breasts.items()
+        }
+        return result.model_copy(update={"breasts": breasts})
+
+    path, _ = report(save(list(exam().values()), tmp_path), calibrated)
+    assert dicom_errors(path) == []
+    assert run("dsrdump", "+Pc", path).stdout.count('(111047,DCM,"Probability of cancer")') == 2
+
+
+@pytest.mark.parametrize("form", ["plain", "implicit"])
+@pytest.mark.parametrize(
+    ("character_set", "name"),
+    [
+        (["", "ISO 2022 IR 87"], "Yamada^Hanako=山田^花子".encode("iso2022_jp")),
+        ("GB18030", "Wang^Fang=王^芳".encode("gb18030")),
+        ("ISO_IR 192", "Müller^Zoë".encode()),
+        ("ISO_IR 192", b"M\xfcller^Zo\xeb"),
+        ("NO SUCH SET", b"M\xfcller^Zo\xeb"),
+        (None, "Müller^Zoë".encode()),
+    ],
+)
+def test_the_report_carries_the_same_name(report, character_set, name, form, tmp_path):
+    paths = []
+    for view, image in exam().items():
+        changed(image, SpecificCharacterSet=character_set, PatientName="N" * len(name))
+        image["PatientBirthDate"] = DataElement(
+            "PatientBirthDate", "DA", "1.1.1950", validation_mode=config.IGNORE
+        )
+        paths.append(path := write_form(form, image, tmp_path / view))
+        path.write_bytes(path.read_bytes().replace(b"N" * len(name), name, 1))
+    path, result = report(paths)
+    assert result.status == "scored" and name in path.read_bytes()
+    assert dcmread(io.BytesIO(path.read_bytes())).PatientName == dcmread(paths[0]).PatientName

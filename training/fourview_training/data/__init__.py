@@ -1,0 +1,1 @@
+"""From data sets and phantoms to batches."""

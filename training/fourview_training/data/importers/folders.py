@@ -1,0 +1,136 @@
+"""DICOM folders: side and view come from the headers, and labels from a sheet of breasts."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from fourview.data.manifest import LABEL_WORDS, SIDE_WORDS, SPLIT_WORDS, Entry
+from fourview.data.sheets import Row, read_sheet
+from fourview.data.studies import as_stray, walk
+from fourview.dicom.describe import describe
+from fourview.dicom.file import read_file, text
+from fourview.dicom.image import Image
+from fourview.errors import FourviewError
+from fourview.exams.exam import Exam, assemble
+from fourview.system.progress import progress
+from fourview.system.workload import core_count
+from fourview.types import View
+from fourview_training.data.importers.common import Dropped, Found, find_sheets
+
+_FILES_A_TASK = 64
+_ACCESSION_NUMBER = 0x00080050
+_KEYS = ("patient_id", "study_id", "accession")
+_ALIASES = {
+    alias: name
+    for name, aliases in {
+        "patient_id": ("patient", "patientid", "mrn", "id1"),
+        "study_id": ("study", "study_uid", "studyinstanceuid", "study_instance_uid"),
+        "accession": ("accession_number", "accessionnumber"),
+        "laterality": ("side", "breast", "leftright"),
+        "label": ("cancer", "classification"),
+    }.items()
+    for alias in aliases
+}
+_LABELS = LABEL_WORDS | {"malignant": "1", "positive": "1", "benign": "0", "normal": "0", "negative": "0"}
+_CARRIED = ("source", "density", "finding", "pathology", "site", "machine")
+
+
+def labelled_folder(root: Path, sheet: Path, unlisted_is_negative: bool = False) -> Iterator[Found]:
+    rows = read_sheet(sheet, ("laterality", "label"), _ALIASES)
+    key = next((name for name in _KEYS[::-1] if rows and name in rows[0].cells), None)
+    if key is None:
+        raise FourviewError(f"{sheet} needs rows, and one of the columns {', '.join(_KEYS)}")
+    labels = _by_breast(rows, key)
+
+    exams, strays = _read_exams(root)
+    skipped = strays + [image for exam in exams for image in exam.skipped]
+    yield from (Dropped(image.reason, str(image.path)) for image in skipped)
+    names = {image: _name(image, key) for exam in exams for image in exam.images}
+    listed = _match({name for name, _ in labels}, set(names.values()), sheet)
+    studies = defaultdict(set)
+    for image, name in names.items():
+        studies[name].add(image.study_uid)
+
+    used = set()
+    for exam in exams:
+        for view, image in ((view, image) for view, images in exam.views.items() for image in images):
+            breast = (listed.get(names[image], ""), view.side)
+            row = labels.get(breast)
+            used.add(breast)
+            if exam.refusal:
+                yield Dropped(exam.refusal, str(image.path))
+            elif not row and not (unlisted_is_negative and breast[0]):
+                yield Dropped("the sheet has no label for the breast", str(image.path))
+            elif key == "patient_id" and len(studies[names[image]]) > 1:
+                yield Dropped(
+                    "the patient has several studies; add a study_id or accession column", str(image.path)
+                )
+            else:
+                yield _entry(image, view, row, key)
+    yield from (
+        Dropped("no usable image of the breast", row.where) for b, row in labels.items() if b not in used
+    )
+
+
+def cmmd(root: Path) -> Iterator[Found]:
+    """The sheet lists the biopsied breasts; a listed patient's other breast counts as without cancer."""
+    return labelled_folder(
+        root, find_sheets(root, r"CMMDclinicaldata.*\.(xlsx|csv)")[0], unlisted_is_negative=True
+    )
+
+
+def _read_exams(root: Path) -> tuple[list[Exam], list[Image]]:
+    """And the files of no study. Parsing headers takes the interpreter's lock, hence processes."""
+    strays: list[Image] = []
+    studies = defaultdict(list)
+    paths = list(walk([root], strays.append))
+    with ProcessPoolExecutor(min(core_count(), len(paths) // _FILES_A_TASK + 1)) as processes:
+        images = processes.map(describe, paths, chunksize=_FILES_A_TASK)
+        for image in progress(images, "Reading headers", len(paths)):
+            studies[image.study_uid].append(image)
+    strays += map(as_stray, studies.pop("", []))
+    return [assemble(uid, images) for uid, images in studies.items()], strays
+
+
+def _by_breast(rows: Sequence[Row], key: str) -> dict[tuple[str, str], Row]:
+    labels: dict[tuple[str, str], Row] = {}
+    for row in rows:
+        first = labels.setdefault((row[key], row.choice("laterality", SIDE_WORDS)), row)
+        if first.choice("label", _LABELS) != row.choice("label", _LABELS):
+            raise FourviewError(
+                f"{row.where}: the label differs from that of the same breast in {first.where}"
+            )
+    return labels
+
+
+def _name(image: Image, key: str) -> str:
+    if key == "accession":
+        return text(read_file(image.path, _ACCESSION_NUMBER).header, "AccessionNumber")
+    return image.patient_id if key == "patient_id" else image.study_uid
+
+
+def _match(in_sheet: set[str], in_headers: set[str], sheet: Path) -> dict[str, str]:
+    """Each header's ID as the sheet spells it: spreadsheets drop leading zeros, and people change case."""
+    alike = defaultdict(list)
+    for name in in_headers:
+        alike[name.lstrip("0").casefold()].append(name)
+    matched = {name: name for name in in_sheet & in_headers}
+    for name in sorted(in_sheet - in_headers):
+        candidates = alike[name.lstrip("0").casefold()]
+        if len(candidates) > 1 or any(candidate in matched for candidate in candidates):
+            raise FourviewError(f"{sheet}: the ID {name} is ambiguous; spell it as in {sorted(candidates)}")
+        matched |= dict.fromkeys(candidates, name)
+    return matched
+
+
+def _entry(image: Image, view: View, row: Row | None, key: str) -> Entry:
+    extra = {name: row[name] for name in _CARRIED if row and row.get(name)}
+    if row and row.get("split"):
+        extra["split"] = row.choice("split", SPLIT_WORDS)
+    # Where the sheet finds studies by another column, it knows the patient better than anonymised headers.
+    patient = row.get("patient_id") if row and key != "patient_id" else ""
+    label = int(row.choice("label", _LABELS)) if row else 0
+    return Entry(
+        patient or image.patient_id or image.study_uid, image.study_uid, image.path, view, label, extra
+    )

@@ -1,0 +1,35 @@
+"""MIAS: MLO views in pairs, the odd number being a patient's right breast."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from fourview.data.manifest import Entry
+from fourview.types import View
+from fourview_training.data.importers.common import Dropped, Found, by_stem, find_sheets
+
+_HEIGHT = 1024  # the sheet counts rows from the bottom
+_LINE = re.compile(r"(mdb\d{3})\s+([FGD])\s+([A-Z]+)(?:\s+([BM]))?(?:\s+(\d+)\s+(\d+))?", re.I)
+
+
+def mias(root: Path) -> Iterator[Found]:
+    files = by_stem(root)
+    sheet = find_sheets(root, r"Info\.txt")[0]
+    findings = defaultdict(list)
+    for line in sheet.read_text("utf-8-sig", "replace").splitlines():
+        if match := _LINE.match(line.strip()):
+            findings[match[1].lower()].append([part.upper() for part in match.groups("")[1:]])
+    for name, lines in findings.items():
+        if name not in files:
+            yield Dropped("the image file is missing", f"{sheet}, {name}")
+            continue
+        density, finding, severity, x, y = max(lines, key=lambda line: line[2])  # M after B
+        number = int(name[3:])
+        patient = str((number + 1) // 2)
+        pathology = {"M": "malignant", "B": "benign", "": "normal"}[severity]
+        extra = {"density": density, "finding": finding, "pathology": pathology}
+        if x:
+            extra["lesion"] = f"{x} {_HEIGHT - 1 - int(y)}"
+        view = View.RMLO if number % 2 else View.LMLO
+        yield Entry(patient, patient, files[name], view, int(severity == "M"), extra)

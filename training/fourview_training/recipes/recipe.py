@@ -1,0 +1,116 @@
+"""Everything that decides how a model is trained, read from a small TOML file."""
+
+import tomllib
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from pydantic import Field, ValidationError
+
+from fourview.errors import FourviewError, explain
+from fourview.models.card import ModelName
+from fourview.pixels.settings import Preprocessing
+from fourview.types import Frozen, Kind
+
+T = TypeVar("T", bound=Frozen)
+
+_RECIPES = files(__package__)
+
+
+class Augmentation(Frozen):
+    horizontal_flip: bool = False
+    vertical_flip: bool = True
+    smallest_crop: float = Field(0.8, gt=0, le=1)  # as a share of the area
+    degrees: float = Field(10, ge=0)
+    shift: float = Field(0, ge=0, le=1)
+    jitter: float = Field(0.15, ge=0)  # of brightness and contrast
+    erasing: float = Field(0, ge=0, le=1)
+    swap_sides: bool = True  # FV-Net: both heads then learn from both breasts
+
+
+class Recipe(Frozen):
+    """The defaults are the `default` recipe."""
+
+    backbone: str = "efficientnet_b0.ra_in1k"
+    pretrained: bool = True
+    frozen_stages: int = Field(4, ge=0)  # counted from the stem; ignored without pretraining
+    frozen_norms: bool = True  # keep the pretrained batch statistics
+    preprocessing: Preprocessing = Preprocessing()
+    accepts: tuple[Kind, ...] = ()
+    augmentation: Augmentation = Augmentation()
+
+    attention: bool = True
+    attention_heads: int = Field(8, ge=1)
+    contrast_weight: float = Field(0.1, ge=0)
+    class_weight: float = Field(0.5, gt=0)  # of each breast's loss
+    cc_dropout: float = Field(0.3, ge=0, lt=1)
+    mlo_dropout: float = Field(0.2, ge=0, lt=1)
+
+    epochs: int = Field(16, ge=1)
+    batch_size: int = Field(4, ge=1)
+    balanced: bool = True  # upsample, so that half of each batch has cancer
+    optimizer: Literal["adam", "adamw"] = "adamw"
+    learning_rate: float = Field(5e-5, gt=0)
+    mlo_learning_rate: float | None = Field(None, gt=0)
+    attention_learning_rate: float | None = Field(3e-5, gt=0)
+    head_learning_rate: float | None = Field(5e-4, gt=0)
+    weight_decay: float = Field(0.01, ge=0)
+    schedule: Literal["cosine", "step", "plateau"] = "cosine"
+    warmup: float = Field(0.1, ge=0, lt=1)  # as a share of all steps
+    patience: int = Field(0, ge=0)  # above 0: stop early, and keep the best epoch
+    mixed_precision: bool = True
+
+    seed: int = Field(0, ge=0, lt=2**32)
+    validation_share: float = Field(0.15, gt=0, lt=1)
+    specificity: float | None = Field(None, gt=0, lt=1)  # of the operating point; unset: Youden's
+
+
+def recipe_names() -> list[str]:
+    return sorted(
+        {
+            "default",
+            *(file.name.removesuffix(".toml") for file in _RECIPES.iterdir() if file.name.endswith(".toml")),
+        }
+    )
+
+
+def load_recipe(model: ModelName, name: str = "default", overrides: Sequence[str] = ()) -> Recipe:
+    """`name` is a shipped recipe or a file; `paper` means that model's paper. Overrides are KEY=VALUE."""
+    return load_settings(Recipe, f"{model}-paper" if name == "paper" else name, overrides)
+
+
+def load_settings(kind: type[T], name: str, overrides: Sequence[str]) -> T:
+    settings = _read(name)
+    for override in overrides:
+        key, equals, value = (part.strip() for part in override.partition("="))
+        if not equals:
+            raise FourviewError(f"--set takes KEY=VALUE, not {override!r}")
+        for target in ("preprocessing.height", "preprocessing.width") if key == "view_size" else (key,):
+            table, _, field = target.rpartition(".")
+            if not isinstance(holder := settings.setdefault(table, {}) if table else settings, dict):
+                raise FourviewError(f"--set {key}: {table} is not a table")
+            holder[field] = _value(value)
+    try:
+        return kind.model_validate(settings)
+    except ValidationError as error:
+        raise FourviewError(f"recipe {name}: {explain(error)}") from None
+
+
+def _read(name: str) -> dict[str, Any]:
+    if name == "default":
+        return {}
+    file = _RECIPES / f"{name}.toml" if name in recipe_names() else Path(name)
+    if not file.is_file():
+        raise FourviewError(f"no recipe {name}; give a TOML file, or one of {', '.join(recipe_names())}")
+    try:
+        return tomllib.loads(file.read_text("utf-8-sig"))
+    except ValueError as error:
+        raise FourviewError(f"recipe {name}: {error}") from None
+
+
+def _value(text: str) -> object:
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text
