@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 from fourview.engines.in_process import InProcessEngine
 from fourview.pixels.loader import Loader
 from tests.support.commands import fourview
+from tests.support.fixed_model import write_repository
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
@@ -50,8 +51,20 @@ def demo(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def repository(demo):
+def demo_repository(demo):
+    """The trained models. Use them only where the fixed model of `repository` will not do."""
     return demo / "model_repository"
+
+
+@pytest.fixture(scope="session")
+def demo_engine(demo_repository):
+    return InProcessEngine(demo_repository)
+
+
+@pytest.fixture(scope="session")
+def repository(tmp_path_factory):
+    """A small fixed model, which finds the phantoms' lesions without training."""
+    return write_repository(tmp_path_factory.mktemp("repository"))
 
 
 @pytest.fixture(scope="session")

@@ -59,8 +59,8 @@ def check_real_exams(run_folder, repository, folder, engine, loader):
     return logits, drift(logits, np.array(reference))
 
 
-def test_real_exams_come_back_as_valid_reports(demo, repository, tmp_path, engine, loader):
-    logits, moved = check_real_exams(demo / "runs/fvnet", repository, tmp_path, engine, loader)
+def test_real_exams_come_back_as_valid_reports(demo, demo_repository, tmp_path, demo_engine, loader):
+    logits, moved = check_real_exams(demo / "runs/fvnet", demo_repository, tmp_path, demo_engine, loader)
     assert moved <= 1
     assert len(np.unique(logits)) == 34 and logits.std() > 0.2
 

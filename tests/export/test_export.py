@@ -33,8 +33,8 @@ def gate(run):
 
 
 @pytest.fixture
-def version(repository, tmp_path):
-    return shutil.copytree(repository / "dualview/1", tmp_path / "1")
+def version(demo_repository, tmp_path):
+    return shutil.copytree(demo_repository / "dualview/1", tmp_path / "1")
 
 
 @pytest.mark.parametrize(
@@ -46,9 +46,12 @@ def version(repository, tmp_path):
     ],
     ids=["same", "inverted", "sides swapped"],
 )
-def test_the_gate_tells_right_input_from_wrong(gate, engine, change, passes):
+def test_the_gate_tells_right_input_from_wrong(gate, demo_engine, change, passes):
     assert gate.can_fail()
-    assert gate.judge(lambda views: engine.infer(engine.cards["fvnet"], change(views)).logit).passed == passes
+    assert (
+        gate.judge(lambda views: demo_engine.infer(demo_engine.cards["fvnet"], change(views)).logit).passed
+        == passes
+    )
 
 
 def test_the_gate_counts_changed_flags_and_knows_when_it_proves_nothing():
@@ -74,12 +77,12 @@ def test_a_lower_precision_that_only_just_passes_is_not_recorded(version, monkey
     assert recorded(0.4) and not recorded(0.9)
 
 
-def test_an_export_that_fails_the_gate_is_not_published(run, repository, tmp_path, monkeypatch):
+def test_an_export_that_fails_the_gate_is_not_published(run, demo_repository, tmp_path, monkeypatch):
     network = run.network()
     network.calibrate(1, 1)
     monkeypatch.setattr(Run, "network", lambda _: network)
     monkeypatch.setattr(
-        publish, "write_onnx", lambda _, __, path: shutil.copy(repository / "fvnet/1" / ONNX_FILE, path)
+        publish, "write_onnx", lambda _, __, path: shutil.copy(demo_repository / "fvnet/1" / ONNX_FILE, path)
     )
     with pytest.raises(FourviewError, match="fails the parity gate"):
         publish.publish(run, tmp_path)

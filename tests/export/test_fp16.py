@@ -40,17 +40,17 @@ def test_the_emulation_rounds_and_overflows_as_fp16_does(tmp_path):
 
 
 @pytest.fixture
-def version(repository, model, tmp_path):
+def version(demo_repository, model, tmp_path):
     """With FP16 on its card. The demo's dual-view model is close to the margin for a lower precision."""
-    folder = shutil.copytree(repository / model / "1", tmp_path / "repository" / model / "1")
+    folder = shutil.copytree(demo_repository / model / "1", tmp_path / "repository" / model / "1")
     write_fp16(folder / ONNX_FILE, folder / FP16_FILE)
     Card.load(folder).model_copy(update={"precisions": ("f16", "f32")}).save(folder)
     return folder
 
 
-def test_an_export_keeps_an_fp16_graph_that_passes(repository):
-    assert "f16" in Card.load(repository / "fvnet/1").precisions
-    assert (repository / "fvnet/1" / FP16_FILE).exists()
+def test_an_export_keeps_an_fp16_graph_that_passes(demo_repository):
+    assert "f16" in Card.load(demo_repository / "fvnet/1").precisions
+    assert (demo_repository / "fvnet/1" / FP16_FILE).exists()
 
 
 @pytest.mark.parametrize("model", MODELS)

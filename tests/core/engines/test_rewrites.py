@@ -50,9 +50,9 @@ def test_only_a_gate_for_each_channel_of_one_image_is_folded(batch, groups, fold
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize(("share", "cut_out"), [(1, 65), (0.5, 32)])
-def test_each_backbone_is_cut_out_once(repository, model, share, cut_out):
-    graph = openvino.Core().read_model(repository / model / "1" / ONNX_FILE)
-    graph.reshape([1, *Card.load(repository / model / "1").input_shape])
+def test_each_backbone_is_cut_out_once(demo_repository, model, share, cut_out):
+    graph = openvino.Core().read_model(demo_repository / model / "1" / ONNX_FILE)
+    graph.reshape([1, *Card.load(demo_repository / model / "1").input_shape])
     left = kinds(graph).count("Convolution") - 2 * cut_out
     branches = rewrites.detach_branches(graph, share)
     assert [kinds(part).count("Convolution") for part in (*branches, graph)] == [cut_out, cut_out, left]
@@ -72,9 +72,9 @@ def test_a_backbone_with_one_convolution_is_cut_out_whole():
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("workload", [Workload(1, 2), Workload(2, 1), Workload(2, 2)])
-def test_the_rewritten_graph_answers_as_the_exported_one(repository, model, workload, monkeypatch):
+def test_the_rewritten_graph_answers_as_the_exported_one(demo_repository, model, workload, monkeypatch):
     monkeypatch.setattr(rewrites, "_SMALLEST_MAP", 10_000)  # the demo's maps are small
-    version = repository / model / "1"
+    version = demo_repository / model / "1"
     views = canaries(Card.load(version), 4)
     ours, reference = (
         runtime.run(views)
@@ -86,9 +86,9 @@ def test_the_rewritten_graph_answers_as_the_exported_one(repository, model, work
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_bf16_stays_well_inside_the_gate_and_gives_the_same_digits_on_any_cores(demo, repository, model):
+def test_bf16_stays_well_inside_the_gate_and_gives_the_same_digits_on_any_cores(demo, demo_repository, model):
     """On a processor without bf16, OpenVINO runs the same parts in FP32."""
-    version = repository / model / "1"
+    version = demo_repository / model / "1"
     validation = np.load(demo / "runs" / model / VALIDATION_FILE)["views"]
     views = np.concatenate([validation, canaries(Card.load(version), 4)])
     abreast, in_turn = (

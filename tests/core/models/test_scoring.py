@@ -29,10 +29,10 @@ class Only(Engine):
 
 @pytest.mark.parametrize("model", ["fvnet", "dualview"])
 @pytest.mark.parametrize("seed", range(6000, 6005))
-def test_a_lesion_raises_its_own_side_alone(score, engine, model, seed):
-    clean = score(exam("", seed).values(), Only(engine, model)).breasts
+def test_a_lesion_raises_its_own_side_alone(score, demo_engine, model, seed):
+    clean = score(exam("", seed).values(), Only(demo_engine, model)).breasts
     for side, other in ("LR", "RL"):
-        breasts = score(exam(side, seed).values(), Only(engine, model)).breasts
+        breasts = score(exam(side, seed).values(), Only(demo_engine, model)).breasts
         assert breasts[side].model == model
         assert breasts[side].score > clean[side].score + 0.5
         assert breasts[other].score == pytest.approx(clean[other].score, abs=0.05)

@@ -14,7 +14,7 @@ from tests.support.samples import real_exams, samples, twelve_bits
 
 
 @pytest.fixture(scope="module")
-def outcome(tmp_path_factory, engine, loader):
+def outcome(tmp_path_factory, demo_engine, loader):
     visit = Visit()
     images = {view: mammogram(twelve_bits(path), view, visit) for view, path in real_exams()["nyu"].items()}
 
@@ -22,7 +22,7 @@ def outcome(tmp_path_factory, engine, loader):
         folder = tmp_path_factory.mktemp("form")
         paths = [write_form(form, image, folder / view) for view, image in images.items()]
         views = [loader.view(path, Preprocessing()) for path in paths]
-        result = score_study(visit.study_uid, [describe(path) for path in paths], engine, loader)
+        result = score_study(visit.study_uid, [describe(path) for path in paths], demo_engine, loader)
         pixels = np.array([view.result().pixels for view in views], int)
         for path in paths:
             path.unlink()

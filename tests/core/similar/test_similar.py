@@ -18,17 +18,17 @@ from tests.support.versions import add_version
 
 
 @pytest.fixture(scope="module")
-def index(demo, repository, tmp_path_factory):
+def index(demo, demo_repository, tmp_path_factory):
     path = tmp_path_factory.mktemp("similar") / "index.db"
     printed = fourview(
-        "similar", "build", path, "--data", demo / "unseen/manifest.csv", "--repository", repository
+        "similar", "build", path, "--data", demo / "unseen/manifest.csv", "--repository", demo_repository
     ).stdout
     assert "Added 80 breasts" in printed and "dualview version 1" in printed
     return path
 
 
-def test_query_and_evaluate(index, demo, repository, tmp_path):
-    options = ["--repository", repository]
+def test_query_and_evaluate(index, demo, demo_repository, tmp_path):
+    options = ["--repository", demo_repository]
     (similar,) = json_lines("similar", "query", index, demo / "unseen/1001", *options, "--pictures", tmp_path)
     assert [similar["breasts"][side]["shares"]["malignant"] > 0.5 for side in "LR"] == [True, False]
     assert "PHANTOM-1001" not in {
@@ -40,8 +40,8 @@ def test_query_and_evaluate(index, demo, repository, tmp_path):
     assert report["auc"] > 0.95 and len(report["methods"]) == 6 and report["majority_rate"] == 0.625
 
 
-def test_an_index_of_another_version_is_refused(index, demo, repository, tmp_path):
-    add_version(models := shutil.copytree(repository, tmp_path / "models"), "dualview")
+def test_an_index_of_another_version_is_refused(index, demo, demo_repository, tmp_path):
+    add_version(models := shutil.copytree(demo_repository, tmp_path / "models"), "dualview")
     assert (
         "not dualview version 2"
         in fourview("similar", "query", index, demo / "study", "--repository", models, fails=True).stderr
@@ -63,8 +63,8 @@ def test_an_index_grows_without_moving_what_it_holds(tmp_path):
         Index(first)
 
 
-def test_the_study_page_shows_similar_cases(index, engine, tmp_path):
-    with service.gateway(tmp_path, engine, similar_index=index) as gateway, chromium() as browser:
+def test_the_study_page_shows_similar_cases(index, demo_engine, tmp_path):
+    with service.gateway(tmp_path, demo_engine, similar_index=index) as gateway, chromium() as browser:
         study_uid = gateway.wait(gateway.send(*exam("R").values()))["study_uid"]
         found = gateway.http.get("/api/similar", params={"study_uid": study_uid}).json()
         assert found["breasts"]["R"]["shares"]["malignant"] > 0.5
