@@ -1,6 +1,7 @@
 """Read a DICOM file within fixed limits: the header first, the pixel bytes only on request."""
 
 import io
+import math
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import numpy as np
 from isal import isal_zlib
 from pydicom import Dataset
 from pydicom.datadict import dictionary_has_tag, dictionary_VR, keyword_dict
+from pydicom.dataelem import RawDataElement
 from pydicom.filereader import read_dataset, read_preamble
 from pydicom.multival import ConstrainedList
 from pydicom.uid import (
@@ -99,6 +101,26 @@ def values(dataset: Dataset, keyword: str) -> list[Any]:
 
 def text(dataset: Dataset, keyword: str) -> str:
     return "\\".join(str(value).strip(" \0") for value in values(dataset, keyword))
+
+
+def numbers(dataset: Dataset, keyword: str) -> list[float]:
+    """Return an attribute's values up to the first that is no finite number. A comma is a decimal mark."""
+    tag = keyword_dict[keyword]
+    element = dataset.get_item(tag)
+    if isinstance(element, RawDataElement) and (element.VR or dictionary_VR(tag)) in ("DS", "IS"):
+        written = (element.value or b"").decode("latin-1")
+    else:
+        written = text(dataset, keyword)
+    found = []
+    for word in written.replace(",", ".").split("\\"):
+        try:
+            number = float(word.strip(" \0"))
+        except ValueError:
+            break
+        if not math.isfinite(number):
+            break
+        found.append(number)
+    return found
 
 
 def functional_group(header: Dataset, keyword: str) -> Dataset:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from pydicom import Dataset
 
-from fourview.dicom.file import functional_group, text, values
+from fourview.dicom.file import functional_group, numbers, text, values
 from fourview.dicom.wording import read_wording
-from fourview.errors import UnusableImageError
-from fourview.types import View
+from fourview.errors import UnusableImageError, unreadable
+from fourview.types import Side, View
 
 
 def _by_code(rows: dict[str, tuple[str, ...]]) -> dict[str, str]:
@@ -70,15 +70,7 @@ def read_label(header: Dataset, listed_view: View | None = None) -> Label:
         "ViewPosition": position if position in _OTHER_POSITIONS else worded.projection,
         "manifest": listed_view.projection if listed_view else "",
     }
-    sides = {
-        "ImageLaterality": _side(header, "ImageLaterality"),
-        "Laterality": _side(header, "Laterality"),
-        "FrameLaterality": _side(functional_group(header, "FrameAnatomySequence"), "FrameLaterality"),
-        "ViewPosition": worded.side,
-        "manifest": listed_view.side if listed_view else "",
-    }
-    if sides["ImageLaterality"] and sides["Laterality"] == "both":  # said of the series
-        del sides["Laterality"]
+    sides = _tagged_sides(header) | {"manifest": listed_view.side if listed_view else ""}
     # Descriptions go stale when a PACS corrects a tag, so among the four views they do not overrule one.
     silent = not (any(projections.values()) and any(sides.values()))
     described = {keyword: read_wording(text(header, keyword)) for keyword in DESCRIPTIONS}
@@ -99,6 +91,31 @@ def read_label(header: Dataset, listed_view: View | None = None) -> Label:
         if worded.projection != projection or worded.side not in ("", side)
     )
     return Label(View(side + projection), source, "implant displaced" in modifiers, next(doubts, ""))
+
+
+def read_side(header: Dataset) -> Side | None:
+    """Return the breast that the header names, or None if it names neither or both. Never raise."""
+    try:
+        with unreadable("damaged DICOM header"):
+            claims = set(_tagged_sides(header).values()) - {""}
+            if not claims:
+                worded = (read_wording(text(header, keyword)) for keyword in DESCRIPTIONS)
+                claims = {wording.side for wording in worded if wording.projection} - {""}
+    except UnusableImageError:
+        return None
+    return Side(claims.pop()) if claims in ({"L"}, {"R"}) else None
+
+
+def _tagged_sides(header: Dataset) -> dict[str, str]:
+    sides = {
+        "ImageLaterality": _side(header, "ImageLaterality"),
+        "Laterality": _side(header, "Laterality"),
+        "FrameLaterality": _side(functional_group(header, "FrameAnatomySequence"), "FrameLaterality"),
+        "ViewPosition": read_wording(text(header, "ViewPosition")).side,
+    }
+    if sides["ImageLaterality"] and sides["Laterality"] == "both":  # said of the series
+        del sides["Laterality"]
+    return sides
 
 
 def _agreed(claims: dict[str, str], what: str) -> tuple[str, str]:
@@ -131,6 +148,6 @@ def _modifiers(header: Dataset) -> set[str]:
             found |= {code} if code else read_wording(text(item, "CodeMeaning")).modifiers
     for keyword in ("ViewPosition", "PaddleDescription", *DESCRIPTIONS):
         found |= read_wording(text(header, keyword)).modifiers
-    if any(factor >= _MAGNIFIED for factor in values(header, "EstimatedRadiographicMagnificationFactor")):
+    if any(factor >= _MAGNIFIED for factor in numbers(header, "EstimatedRadiographicMagnificationFactor")):
         found.add("magnification")
     return found

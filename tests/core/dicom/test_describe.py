@@ -4,7 +4,7 @@ from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code, snomed_mapping
 
 from fourview.dicom.describe import describe
-from fourview.dicom.labels import MODIFIER_CODES, VIEW_CODES
+from fourview.dicom.labels import MODIFIER_CODES, VIEW_CODES, read_side
 from fourview.exams.exam import assemble
 from fourview_training.data.mammogram import code_item
 from tests.support.phantoms import changed, exam, rejection_note, save
@@ -170,3 +170,18 @@ def test_rejection_notes(title, rejects, tmp_path):
 
 def test_a_description_that_names_another_view_is_noted(described):
     assert "SeriesDescription says RMLO" in assemble("1", [described(SeriesDescription="R MLO")]).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("attributes", "side"),
+    [
+        ({}, "L"),
+        (NO_LABEL | {"ViewPosition": "RCC"}, "R"),
+        (NO_LABEL | {"SeriesDescription": "R MLO"}, "R"),
+        ({"SeriesDescription": "R MLO"}, "L"),
+        ({"Laterality": "R"}, None),
+        (NO_LABEL, None),
+    ],
+)
+def test_read_side(attributes, side):
+    assert read_side(changed(exam()["LCC"], **attributes)) == side
