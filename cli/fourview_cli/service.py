@@ -90,7 +90,7 @@ def backfill(
     config: Config = None,
 ) -> None:
     """Pull past studies from a PACS into the running gateway. Run it again to resume."""
-    from fourview_gateway.inbound.backfill import Backfill
+    from fourview_gateway.inbound.backfill import StudyPuller
     from fourview_gateway.peers.addresses import Node
     from fourview_gateway.settings import load_settings
 
@@ -101,7 +101,10 @@ def backfill(
         node = Node.parse(pacs)
     except ValueError as error:
         raise FourviewError(f"PACS: {error}") from None
-    job = Backfill(node, load_settings(config, ae_title=ae_title, http_port=http_port), gateway)
-    tally = job.pull(job.find(first, last, accession or ()), method, rate)
-    print(f"Pulled {tally.pulled} studies; {tally.earlier} had been pulled before; {tally.failed} failed")
-    raise Exit(int(tally.failed > 0))
+    puller = StudyPuller(node, load_settings(config, ae_title=ae_title, http_port=http_port), gateway)
+    counts = puller.pull(puller.find(first, last, accession or ()), method, rate)
+    print(
+        f"Pulled {counts.pulled} studies; {counts.pulled_before} had been pulled before; "
+        f"{counts.failed} failed"
+    )
+    raise Exit(int(counts.failed > 0))

@@ -1,24 +1,15 @@
 """The gateway's settings: flags, then FOURVIEW_* variables, then a TOML file."""
 
 import os
-import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    FilePath,
-    SecretStr,
-    ValidationError,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, FilePath, SecretStr, ValidationError, model_validator
 
 from fourview.errors import FourviewError, explain
-from fourview.types import Frozen
-from fourview_gateway.peers.addresses import AE_TITLE, Caller, Destination, is_loopback
+from fourview_gateway.peers.addresses import Caller, Destination, is_loopback
+from fourview_gateway.peers.network import NetworkSettings, matching
 
 _PREFIX = "FOURVIEW_"
 
@@ -29,31 +20,20 @@ Listed = BeforeValidator(
 )
 
 
-def _form(pattern: str, expected: str) -> AfterValidator:
-    def check(value: str) -> str:
-        if not re.fullmatch(pattern, value):
-            raise ValueError(f"expected {expected}")
-        return value
-
-    return AfterValidator(check)
-
-
-class Settings(Frozen):
+class Settings(NetworkSettings):
     repository: Path | None = None
     state: Path = Path("fourview-state")
     engine: Annotated[
-        str, _form(r"triton|in-process|grpc://\S+:\d+", "triton, in-process or grpc://host:port")
+        str, matching(r"triton|in-process|grpc://\S+:\d+", "triton, in-process or grpc://host:port")
     ] = "triton"
     triton_http_port: Port = 8000
     triton_grpc_port: Port = 8001
     triton_metrics_port: Port = 8002
 
-    ae_title: Annotated[str, _form(AE_TITLE, "1 to 16 ASCII characters, without a backslash")] = "FOURVIEW"
     dicom_host: str = "127.0.0.1"
     dicom_port: Port = 11112
     allowed_callers: Annotated[tuple[Caller, ...], Listed] = ()
     max_associations: int = Field(128, ge=1)
-    network_seconds: float = Field(60, gt=0)
 
     http_host: str = "127.0.0.1"
     http_port: Port = 8080
@@ -62,9 +42,6 @@ class Settings(Frozen):
 
     dicom_tls: bool = False
     https: bool = False
-    tls_certificate: FilePath | None = None
-    tls_key: FilePath | None = None
-    tls_ca: FilePath | None = None
 
     destinations: Annotated[tuple[Destination, ...], Listed] = ()
     allow_demo_model: bool = False
@@ -83,14 +60,14 @@ class Settings(Frozen):
 
     @property
     def http_url(self) -> str:
-        """Where a program on this machine finds the HTTP port."""
+        """Return the URL at which a program on this machine finds the HTTP port."""
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.http_host, self.http_host)
         return (
             f"{'https' if self.https else 'http'}://{f'[{host}]' if ':' in host else host}:{self.http_port}"
         )
 
     @model_validator(mode="after")
-    def _safe_and_whole(self) -> Self:
+    def _check_combinations(self) -> Self:
         if not is_loopback(self.dicom_host) and not self.allowed_callers:
             raise ValueError("dicom_host is not loopback, so allowed_callers must list who may send")
         if not is_loopback(self.http_host) and not self.http_token:
@@ -103,7 +80,7 @@ class Settings(Frozen):
 
 
 def load_settings(config: Path | None = None, **flags: object) -> Settings:
-    """A name that is no setting is refused, wherever it stands. Flags that are None were not given."""
+    """Return the settings, and refuse any unknown name. A flag that is None counts as not given."""
     try:
         from_file = tomllib.loads(config.read_text("utf-8-sig")) if config else {}
     except ValueError as error:

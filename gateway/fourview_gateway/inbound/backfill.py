@@ -44,13 +44,15 @@ _GET_OTHERS = (
 
 
 @dataclass
-class Tally:
+class PullCounts:
     pulled: int = 0
-    earlier: int = 0
+    pulled_before: int = 0
     failed: int = 0
 
 
-class Backfill:
+class StudyPuller:
+    """Finds studies in a PACS, and has them sent to the gateway at a set rate."""
+
     def __init__(self, pacs: Node, settings: Settings, gateway_url: str | None = None) -> None:
         self._pacs, self._settings = pacs, settings
         url = gateway_url or settings.http_url
@@ -64,7 +66,7 @@ class Backfill:
         )
 
     def find(self, first: date | None, last: date, accessions: Sequence[str]) -> list[str]:
-        """One query a day, since archives cap the number of answers without saying so."""
+        """Return the studies' UIDs. Each day is a query, since archives silently cap their answers."""
         days = [first + timedelta(n) for n in range((last - first).days + 1)] if first else []
         queries = [{"StudyDate": f"{day:%Y%m%d}", "ModalitiesInStudy": "MG"} for day in days]
         queries += [{"AccessionNumber": accession} for accession in accessions]
@@ -83,24 +85,27 @@ class Backfill:
                 found += [str(match.StudyInstanceUID) for match in matches]
         return list(dict.fromkeys(found))
 
-    def pull(self, study_uids: Sequence[str], method: Literal["move", "get"], per_minute: float) -> Tally:
-        tally, next_at = Tally(), 0.0
+    def pull(
+        self, study_uids: Sequence[str], method: Literal["move", "get"], per_minute: float
+    ) -> PullCounts:
+        counts, next_at = PullCounts(), 0.0
         for study_uid in progress(study_uids, "Pulling studies"):
-            while (advice := self._note(study_uid)) == "wait":
+            while (advice := self._tell_gateway(study_uid)) == "wait":
                 time.sleep(1)
             if advice == "pulled":
-                tally.earlier += 1
+                counts.pulled_before += 1
                 continue
             time.sleep(max(next_at - time.monotonic(), 0))
             next_at = time.monotonic() + 60 / per_minute
-            status = (self._move if method == "move" else self._get)(_query(StudyInstanceUID=study_uid))
+            retrieve = self._move if method == "move" else self._get
+            status = retrieve(_query(StudyInstanceUID=study_uid))
             if status.get("Status") == 0 and not status.get("NumberOfFailedSuboperations"):
-                self._note(study_uid, pulled=True)
-                tally.pulled += 1
+                self._tell_gateway(study_uid, pulled=True)
+                counts.pulled += 1
             else:
                 messages.print(f"Study {study_uid} did not come whole: {self._explain(status)}")
-                tally.failed += 1
-        return tally
+                counts.failed += 1
+        return counts
 
     def _matches(self, answers: Iterator[tuple[Dataset, Dataset | None]]) -> Iterator[Dataset]:
         for status, match in answers:
@@ -115,7 +120,7 @@ class Backfill:
             return list(association.send_c_move(query, self._settings.ae_title, _MOVE))[-1][0]
 
     def _get(self, query: Dataset) -> Dataset:
-        """A context for each syntax, so that the archive need not transcode."""
+        """Retrieve with C-GET. Each syntax has its own context, so that the archive need not transcode."""
         contexts = [build_context(_GET), *(build_context(sop_class) for sop_class in _GET_OTHERS)]
         contexts += [build_context(sop_class, syntax) for sop_class in _GET_CLASSES for syntax in SYNTAXES]
         roles = [build_role(sop_class, scp_role=True) for sop_class in (*_GET_CLASSES, *_GET_OTHERS)]
@@ -128,7 +133,8 @@ class Backfill:
         response = self._gateway.post("/dicom-web/studies", headers=headers, content=body)
         return 0 if response.status_code == 200 else OutOfResourcesError.status
 
-    def _note(self, study_uid: str, pulled: bool = False) -> str:
+    def _tell_gateway(self, study_uid: str, pulled: bool = False) -> str:
+        """Tell the gateway that a study is about to be pulled, or has been, and return its advice."""
         try:
             response = self._gateway.put("/api/backfills", params={"study_uid": study_uid, "pulled": pulled})
             return str(response.raise_for_status().json())

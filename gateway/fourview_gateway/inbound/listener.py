@@ -14,7 +14,7 @@ from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
 
 from fourview.errors import FourviewError
 from fourview_gateway.inbound.intake import Intake
-from fourview_gateway.inbound.negotiation import narrow
+from fourview_gateway.inbound.negotiation import accept_contexts
 from fourview_gateway.inbound.streaming import MAX_PDU, Messages, Socket, Spooled
 from fourview_gateway.peers import tls
 from fourview_gateway.settings import Settings
@@ -87,7 +87,9 @@ class Listener(ThreadedAssociationServer):
         else:
             self.admitted.add(association)
             proposed = request.presentation_context_definition_list
-            association.acceptor.supported_contexts = narrow(proposed) or [build_context(_VERIFICATION)]
+            association.acceptor.supported_contexts = accept_contexts(proposed) or [
+                build_context(_VERIFICATION)
+            ]
 
     def _on_store(self, event: evt.Event) -> Dataset:
         answer, data_set, peer = Dataset(), cast(C_STORE, event.request).DataSet, event.assoc.requestor

@@ -12,12 +12,15 @@ from fourview.pixels.decode import LOSSY_SYNTAXES, SYNTAXES
 
 
 def choose_syntax(proposed: Sequence[UID]) -> UID | None:
-    """The sender's first choice that we decode, since it may be unable to transcode; lossy ones last."""
+    """Return the sender's first choice that we decode, since it may be unable to transcode.
+
+    A lossy syntax is chosen only if no lossless one is proposed.
+    """
     decodable = [syntax for syntax in proposed if syntax in SYNTAXES]
     return min(decodable, key=lambda syntax: syntax in LOSSY_SYNTAXES, default=None)
 
 
-def narrow(proposed: Sequence[PresentationContext]) -> list[PresentationContext]:
+def accept_contexts(proposed: Sequence[PresentationContext]) -> list[PresentationContext]:
     """Cut each proposal down to our choice, and return the contexts that then accept it.
 
     Every storage class is taken, so that a PACS that routes whole studies never meets a failure.

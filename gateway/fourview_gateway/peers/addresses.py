@@ -16,7 +16,7 @@ _WEB = re.compile(r"(stow|webhook)\+(https?://.+)")
 
 
 class Node(Frozen):
-    """A DICOM peer: `AET@host:port`, or `tls://AET@host:port`."""
+    """A DICOM peer is written `AET@host:port`, or `tls://AET@host:port`."""
 
     title: str
     host: str
@@ -34,7 +34,7 @@ class Node(Frozen):
 
 
 class Destination(Frozen):
-    """A DICOM peer, `stow+URL` or `webhook+URL`. As a table, it can have a bearer token."""
+    """A destination is a DICOM peer, `stow+URL` or `webhook+URL`. As a TOML table, it can have a token."""
 
     url: SecretStr
     token: SecretStr | None = None
@@ -70,7 +70,7 @@ class Destination(Frozen):
 
     @property
     def name(self) -> str:
-        """For the outbox, logs and metrics. A URL's path and password may be secrets."""
+        """Return a name for the outbox, logs and metrics. It hides a URL's path and password."""
         if self.kind == "dicom":
             return str(self.node)
         url = urlsplit(self.web_address)
@@ -81,7 +81,7 @@ class Destination(Frozen):
 
 
 class Caller(Frozen):
-    """`AET@address`. The title may be `*`; the address may be a network, or `*`."""
+    """A caller is written `AET@address`. The title may be `*`; the address may be a network, or `*`."""
 
     title: str
     network: ipaddress.IPv4Network | ipaddress.IPv6Network | None

@@ -13,7 +13,7 @@ from pynetdicom.presentation import PresentationContext
 from fourview.errors import FourviewError
 from fourview_gateway.peers import tls
 from fourview_gateway.peers.addresses import Node
-from fourview_gateway.settings import Settings
+from fourview_gateway.peers.network import NetworkSettings
 
 _CONNECT_SECONDS = 10
 
@@ -29,7 +29,7 @@ class ClassRefusedError(PeerDownError):
 @contextmanager
 def associate(
     node: Node,
-    settings: Settings,
+    settings: NetworkSettings,
     contexts: Sequence[PresentationContext],
     handlers: Sequence[Any] = (),
     **options: Any,

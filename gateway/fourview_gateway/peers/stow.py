@@ -4,7 +4,7 @@ import secrets
 
 
 def stow_request(*files: bytes) -> tuple[dict[str, str], bytes]:
-    """The headers and body that store these DICOM files."""
+    """Return the headers and body that store these DICOM files."""
     boundary = secrets.token_hex(16)
     headers = {
         "Content-Type": f'multipart/related; type="application/dicom"; boundary={boundary}',

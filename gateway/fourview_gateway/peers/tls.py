@@ -3,23 +3,23 @@
 import ssl
 
 from fourview.errors import FourviewError
-from fourview_gateway.settings import Settings
+from fourview_gateway.peers.network import NetworkSettings
 
 
-def server_context(settings: Settings) -> ssl.SSLContext:
-    """With `tls_ca`, a caller must show a certificate that it signed."""
+def server_context(settings: NetworkSettings) -> ssl.SSLContext:
+    """Return the context for listening. With `tls_ca`, a caller must show a certificate that it signed."""
     context = _context(ssl.Purpose.CLIENT_AUTH, settings)
     if settings.tls_ca:
         context.verify_mode = ssl.CERT_REQUIRED
     return context
 
 
-def client_context(settings: Settings) -> ssl.SSLContext:
-    """Checks the peer against `tls_ca`, or else the system's authorities, and shows our certificate."""
+def client_context(settings: NetworkSettings) -> ssl.SSLContext:
+    """Return the context for calling. It trusts `tls_ca`, or else the system's authorities."""
     return _context(ssl.Purpose.SERVER_AUTH, settings)
 
 
-def _context(purpose: ssl.Purpose, settings: Settings) -> ssl.SSLContext:
+def _context(purpose: ssl.Purpose, settings: NetworkSettings) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(purpose, cafile=settings.tls_ca)
         if settings.tls_certificate:

@@ -50,7 +50,7 @@ class AccessRules:
         return None
 
     def _is_our_name(self, host: str) -> bool:
-        """On loopback, this stops a web page from reaching us through a DNS name of its own."""
+        """Return whether the Host header names us. This stops DNS rebinding by a web page."""
         if not (is_loopback(self._settings.http_host) or self._settings.http_names):
             return True
         try:
@@ -61,7 +61,7 @@ class AccessRules:
 
 
 def _shows_token(headers: Headers, token: str) -> bool:
-    """As a bearer token or, for browsers and Orthanc, as the password of any user name."""
+    """Return whether the token is given as a bearer token, or as the password of any user name."""
     scheme, _, credentials = headers.get("authorization", "").partition(" ")
     shown = credentials.encode("latin-1")
     if scheme.lower() == "basic":
