@@ -25,6 +25,10 @@ class EngineUnavailableError(EngineError):
     """The engine cannot be reached or does not answer in time, whatever it is asked."""
 
 
+class CanaryError(EngineError):
+    """A model does not give the logits that its card records for the canaries."""
+
+
 class UnusableImageError(FourviewError):
     """Why an image fills no view. `cause` groups the reasons."""
 

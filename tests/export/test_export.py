@@ -125,8 +125,8 @@ def test_onnx_runtime_stands_in_where_openvino_is_absent(version, monkeypatch):
 
 def test_serving_loads_neither_torch_nor_telemetry(repository):
     code = f"""if True:
-        import pathlib, sys, fourview_cli.main, fourview_cli.running, fourview.engines
-        fourview.engines.open_engine("in-process", pathlib.Path({str(repository)!r})).check()
+        import pathlib, sys, fourview_cli.main, fourview_cli.running, fourview.open_engine
+        fourview.open_engine.open_engine("in-process", pathlib.Path({str(repository)!r})).check()
         print(*sorted({{"openvino", "openvino_telemetry", "torch"}} & sys.modules.keys()))
     """
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "openvino\n"

@@ -9,12 +9,22 @@ from pathlib import Path
 from fourview import __version__
 from fourview.archive.scorer import Promise, Start
 from fourview.data.studies import Study
-from fourview.errors import FourviewError, database_errors
+from fourview.errors import Cause, FourviewError, database_errors
 from fourview.models.engine import Cards
 from fourview.result import Result
 
 FORMAT = 1
 _PRAGMAS = ("locking_mode=EXCLUSIVE", "journal_mode=WAL", "synchronous=NORMAL")
+_CAUSES_THAT_MAY_PASS: set[Cause] = {"unreadable", "limit"}
+
+
+def is_final(result: Result) -> bool:
+    """Return whether the journal remembers this result. Any other study is scored again by the next run.
+
+    A study without a score is never final, since the model, a worker or a node may have failed it.
+    """
+    causes = {image.cause for image in result.skipped}
+    return result.status != "not_scored" and causes.isdisjoint(_CAUSES_THAT_MAY_PASS)
 
 
 class Journal:
@@ -50,9 +60,8 @@ class Journal:
         self._database.close()
 
     def _keep(self, key: bytes, promise: Promise) -> Result:
-        """Not a result whose fault may pass, such as a file that could not be read."""
         result = promise()
-        if result.status != "not_scored" and not {i.cause for i in result.skipped} & {"unreadable", "limit"}:
+        if is_final(result):
             self._execute("REPLACE INTO results VALUES (?, ?)", key, result.model_dump_json())
         return result
 

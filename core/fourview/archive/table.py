@@ -1,9 +1,10 @@
-"""A result as one row of a table."""
+"""The columns of an archive job's CSV and Parquet files."""
 
+from fourview.data.result_rows import result_row
 from fourview.result import Result
 from fourview.types import Side
 
-_OF_A_BREAST = {
+_BREAST_FIELDS = {
     "score": float,
     "flagged": bool,
     "reason": str,
@@ -18,7 +19,7 @@ COLUMNS: dict[str, type] = {
     "study_uid": str,
     "patient_id": str,
     "status": str,
-    **{f"{side.word}_{name}": kind for name, kind in _OF_A_BREAST.items() for side in Side},
+    **{f"{side.word}_{name}": kind for name, kind in _BREAST_FIELDS.items() for side in Side},
     "path": str,
     "skipped": int,
     "notes": str,
@@ -28,17 +29,12 @@ COLUMNS: dict[str, type] = {
 
 
 def to_row(result: Result) -> dict[str, object]:
+    """Return the result's value for each of `COLUMNS`."""
     paths = [stack[0].path for stack in result.views.values()] + [image.path for image in result.skipped]
-    cells: dict[str, object] = {
-        "study_uid": result.study_uid,
-        "patient_id": result.patient_id,
-        "status": result.status,
-        "path": next(iter(paths), None),
-        "skipped": len(result.skipped),
-        "notes": "; ".join(result.notes),
-        "demo": result.demo,
-        "notices": " ".join(result.notices),
-    }
-    for side, breast in result.breasts.items():
-        cells |= {f"{side.word}_{name}": value for name, value in breast}
-    return {name: cells[name] for name in COLUMNS}
+    return result_row(
+        result,
+        COLUMNS,
+        path=next(iter(paths), None),
+        skipped=len(result.skipped),
+        notes="; ".join(result.notes),
+    )

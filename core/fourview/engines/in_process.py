@@ -5,10 +5,10 @@ import threading
 from pathlib import Path
 
 from fourview.engines.runtimes import Runtime, load_fastest
-from fourview.errors import EngineError, FourviewError
+from fourview.errors import EngineUnavailableError
 from fourview.models.card import Card
 from fourview.models.engine import Cards, Engine, Inference
-from fourview.models.repository import active_cards
+from fourview.models.following import VersionFollower
 from fourview.system.workload import Workload
 from fourview.types import Array
 
@@ -16,30 +16,27 @@ log = logging.getLogger(__name__)
 
 
 class InProcessEngine(Engine):
-    """A model is loaded when it is first needed."""
+    """An engine that loads each model when it is first needed."""
 
     def __init__(self, repository: Path, workload: Workload | None = None) -> None:
         self._repository, self._workload = repository, workload
         self._runtimes: dict[str, tuple[Card, Runtime]] = {}
         self._lock = threading.Lock()
-        self.cards = self._loadable = self._seen = active_cards(repository)
+        self._follower = VersionFollower(repository)
+        self.cards = self._follower.in_service
 
     def refresh(self) -> None:
-        seen, self._seen = self._seen, active_cards(self._repository)
-        for model, card in self._seen.items():
-            if card not in (seen.get(model), self._loadable.get(model)):
-                try:
-                    runtime = self._load(card)
-                except FourviewError as error:
-                    log.error("keeping the version in service: %s", error)
-                    continue
-                with self._lock:
-                    self._runtimes[model] = card, runtime
-                    self.cards = self._loadable = {**self._loadable, model: card}
-                log.info("now serving %s version %s", model, card.version)
+        self._follower.follow(self._put_in_service)
 
-    def _offered(self) -> Cards:
-        return self._loadable
+    def _put_in_service(self, card: Card) -> None:
+        runtime = self._load(card)
+        with self._lock:
+            self._runtimes[card.model] = card, runtime
+            self.cards = self._follower.in_service | {card.model: card}
+        log.info("now serving %s version %s", card.model, card.version)
+
+    def _offered_cards(self) -> Cards:
+        return self._follower.in_service
 
     def _run(self, card: Card, views: Array) -> Inference:
         with self._lock:
@@ -47,7 +44,7 @@ class InProcessEngine(Engine):
                 self._runtimes[card.model] = card, self._load(card)
             loaded, runtime = self._runtimes[card.model]
         if loaded != card:
-            raise EngineError(f"{card.model} version {card.version} has left service")
+            raise EngineUnavailableError(f"{card.model} version {card.version} has left service")
         return Inference(**runtime.run(views))
 
     def _load(self, card: Card) -> Runtime:

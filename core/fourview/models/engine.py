@@ -21,18 +21,20 @@ class Inference(NamedTuple):
 
 
 class Engine(ABC):
+    """Something that runs models. `cards` describes those that are in service."""
+
     cards: Cards
 
     def infer(self, card: Card, views: Array) -> Inference:
-        """By the very version that `card` describes, or not at all."""
+        """Run the very version that `card` describes on a batch of exams, or raise EngineError."""
         answer = self._run(card, views)
         if answer.logit.shape != (len(views), views.shape[1] // 2) or not np.isfinite(answer.logit).all():
             raise EngineError(f"{card.model} gave no finite score")
         return answer
 
     def check(self) -> None:
-        """Raise EngineError unless every model answers a real request rightly."""
-        cards = self._offered()
+        """Raise EngineError unless every model gives its canary's logits. Then bring `cards` up to date."""
+        cards = self._offered_cards()
         for card in cards.values():
             check_canaries(card, self.infer(card, canaries(card)).logit)
         self.cards = cards
@@ -41,10 +43,12 @@ class Engine(ABC):
         """Take up newly activated versions."""
 
     def close(self) -> None:  # noqa: B027  (optional)
-        """Let go of any connection."""
+        """Close any connection."""
 
-    def _offered(self) -> Cards:
+    def _offered_cards(self) -> Cards:
+        """Return the cards of the models that could run now, checked or not."""
         return self.cards
 
     @abstractmethod
-    def _run(self, card: Card, views: Array) -> Inference: ...
+    def _run(self, card: Card, views: Array) -> Inference:
+        """Return the model's outputs, unchecked."""

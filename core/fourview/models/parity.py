@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fourview.errors import EngineError
+from fourview.errors import CanaryError
 from fourview.models.card import Card
 from fourview.types import Array
 
@@ -39,7 +39,7 @@ def canary_drift(card: Card, logits: Array, first: int = 0) -> float:
 
 def check_canaries(card: Card, logits: Array, first: int = 0) -> None:
     if (moved := canary_drift(card, logits, first)) > 1:
-        raise EngineError(
+        raise CanaryError(
             f"{card.model} version {card.version} fails its canary, by {moved:.1f} times the limit"
         )
 

@@ -1,7 +1,8 @@
 """A Triton model repository: MODEL/config.pbtxt names the active one of MODEL/VERSION/."""
 
-import re
 from pathlib import Path
+
+from google.protobuf import descriptor_pb2, message_factory, text_format
 
 from fourview.errors import FourviewError
 from fourview.models.card import MODELS, Card, ModelName
@@ -12,25 +13,29 @@ INPUT = "views"
 OUTPUTS = ("logit", "heatmap", "features")
 MAX_BATCH = 8
 
-_ACTIVE = re.compile(r"^\s*versions: \[(\d+)\]$", re.MULTILINE)
+# The three fields of Triton's ModelConfig that name the active version. Its whole schema is in
+# tritonclient.grpc, whose import would load gRPC into every `fourview score`.
+_SCHEMA = """
+name: "version_policy.proto"
+message_type { name: "Config" field { name: "version_policy" number: 1 type_name: "Policy" } }
+message_type { name: "Policy" field { name: "specific" number: 1 type_name: "Specific" } }
+message_type { name: "Specific" field { name: "versions" number: 1 type: TYPE_INT64 label: LABEL_REPEATED } }
+"""
+_Config = message_factory.GetMessages([text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto())])[
+    "Config"
+]
 
 
 def versions(repository: Path, model: ModelName) -> list[Path]:
-    """Oldest first."""
+    """Return the model's version folders, oldest first."""
     folders = (repository / model).glob("[0-9]*")
     return sorted((folder for folder in folders if folder.name.isdecimal()), key=lambda f: int(f.name))
 
 
 def active_versions(repository: Path) -> dict[ModelName, Path]:
-    active = {}
-    for model in MODELS:
-        if (config := repository / model / CONFIG_FILE).exists():
-            match = _ACTIVE.search(config.read_text())
-            if not (match and (repository / model / match[1]).is_dir()):
-                raise FourviewError(
-                    f"{config} names no version that exists; use `fourview export` or `rollback`"
-                )
-            active[model] = repository / model / match[1]
+    """Return the folder of each model's active version."""
+    configs = {model: repository / model / CONFIG_FILE for model in MODELS}
+    active = {model: _active_version(config) for model, config in configs.items() if config.exists()}
     if not active:
         raise FourviewError(
             f"{repository} holds no model; add one with `fourview export RUN --repository DIR`"
@@ -39,4 +44,21 @@ def active_versions(repository: Path) -> dict[ModelName, Path]:
 
 
 def active_cards(repository: Path) -> dict[ModelName, Card]:
+    """Return the card of each model's active version."""
     return {model: Card.load(folder) for model, folder in active_versions(repository).items()}
+
+
+def _active_version(config: Path) -> Path:
+    remedy = "use `fourview export` or `rollback`"
+    try:
+        parsed = text_format.Parse(
+            config.read_text("utf-8-sig", "replace"), _Config(), allow_unknown_field=True
+        )
+    except text_format.ParseError as error:
+        raise FourviewError(f"{config} is not a Triton config ({error}); {remedy}") from None
+    folders = [config.with_name(str(number)) for number in parsed.version_policy.specific.versions]
+    if len(folders) > 1:
+        raise FourviewError(f"{config} names {len(folders)} versions, not one; {remedy}")
+    if not (folders and folders[0].is_dir()):
+        raise FourviewError(f"{config} names no version that exists; {remedy}")
+    return folders[0]

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Self
 
-from fourview.errors import EngineError, FourviewError
+from fourview.errors import CanaryError, EngineError, FourviewError
 from fourview.triton import guard
 from fourview.triton.client import TritonEngine
 from fourview.triton.installation import find_triton
@@ -104,9 +104,13 @@ class TritonProcess:
 
     def _wait_until_ready(self) -> None:
         deadline = time.monotonic() + _START_SECONDS
-        while fault := self.fault():
-            if "fails its canary" in fault:
-                raise EngineError(fault)
+        while True:
+            try:
+                return self.engine.check()
+            except CanaryError:
+                raise
+            except EngineError:
+                pass
             if not self.running or time.monotonic() > deadline:
                 raise FourviewError("Triton did not start; its messages are above")
             time.sleep(0.1)

@@ -1,13 +1,14 @@
 """Health, metrics and the JSON API."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from prometheus_client.exposition import choose_encoder
 
+from fourview.data.result_rows import result_row
 from fourview.data.sheets import write_rows
 from fourview.types import Side
 from fourview_gateway.web.records import AuditRecord, Search, StudyDetail, StudySummary
@@ -27,6 +28,7 @@ _STUDY_COLUMNS = (
     "revision",
 )
 _BREAST_COLUMNS = ("score", "flagged", "percentile", "model", "model_version", "reason")
+_COLUMNS = (*_STUDY_COLUMNS, *(f"{side}_{name}" for side in Side for name in _BREAST_COLUMNS), "notices")
 
 
 @router.get("/healthz")
@@ -67,12 +69,9 @@ def export_studies(gateway: Gateway, actor: Actor, search: Annotated[Search, Que
     """Every study that matches `q` and `state`, newest first, as CSV."""
 
     def pieces() -> Iterator[str]:
-        rows: list[list[object]] = [
-            [*_STUDY_COLUMNS, *(f"{s}_{n}" for s in Side for n in _BREAST_COLUMNS), "notices"]
-        ]
-        yield _csv(rows)
+        yield _csv([_COLUMNS])
         for page in gateway.records.pages(search, actor):
-            yield _csv([_row(study) for study in page])
+            yield _csv([result_row(study, _COLUMNS).values() for study in page])
 
     headers = {"Content-Disposition": 'attachment; filename="studies.csv"'}
     return StreamingResponse(pieces(), media_type="text/csv", headers=headers)
@@ -121,11 +120,6 @@ def note_backfill(
     return gateway.records.backfill(study_uid, pulled)
 
 
-def _row(study: StudySummary) -> list[object]:
-    breasts = [getattr(study.breasts[side], name) for side in Side for name in _BREAST_COLUMNS]
-    return [*(getattr(study, name) for name in _STUDY_COLUMNS), *breasts, " ".join(study.notices)]
-
-
-def _csv(rows: list[list[object]]) -> str:
+def _csv(rows: Iterable[Iterable[object]]) -> str:
     write_rows(text := io.StringIO(), rows)
     return text.getvalue()
