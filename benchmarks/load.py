@@ -13,7 +13,7 @@ import psutil
 
 from benchmarks.inputs import Study, phantom_archive
 from benchmarks.timing import compare
-from fourview.similar.index import Breast, Case, Index
+from fourview.similar.index import Case, Index, IndexedBreast
 from fourview.similar.search import PATHOLOGIES
 from fourview_gateway.state.database import DATABASE_FILE
 from tests.support.archives import storescp
@@ -119,11 +119,11 @@ def similar(options, folder):
         cases = (
             Case("", str(n), "", side, PATHOLOGIES[random.integers(3)]) for n in numbers for side in "LR"
         )
-        return [Breast(case, random.normal(1, 1, (2, 16)), b"") for case in cases]
+        return [IndexedBreast(case, random.normal(1, 1, (2, 16)), b"") for case in cases]
 
     def search():
-        for shelf in index.shelves.values():
-            index.cases(shelf.ids[shelf.search(index.project(random.normal(1, 1, (2, 16))), 0)])
+        for side_index in index.sides.values():
+            index.cases(side_index.ids[side_index.search(index.project(random.normal(1, 1, (2, 16))), 0)])
 
     random, numbers = np.random.default_rng(0), itertools.count(100_000)
     index = Index.create(folder / "index", "random", breasts(range(100_000)))

@@ -1,4 +1,4 @@
-"""`fourview data`: make and merge manifests."""
+"""Define `fourview data`, which makes and merges manifests."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ def import_(
     source: Annotated[str, Option(help="Patient IDs are unique within a source.", show_default="KIND")] = "",
 ) -> None:
     """Turn a public data set, or a DICOM folder with a label sheet, into a manifest."""
-    from fourview_training.data.importers import hold_out_test, import_data
+    from fourview_training.data.importing import hold_out_test, import_data
 
     if labels and out.resolve() == labels.resolve():
         raise FourviewError("--out would overwrite the label sheet")
@@ -53,11 +53,11 @@ def merge(
 ) -> None:
     """Join manifests into one."""
     from fourview.data.manifest import merge_manifests
-    from fourview.data.splits import draw, listed_splits, with_splits
+    from fourview.data.splits import draw_patients, listed_splits, with_splits
 
     entries = merge_manifests(manifests)
     if test_share:
-        test = draw(entries, test_share, seed)
+        test = draw_patients(entries, test_share, seed)
         entries = with_splits(entries, {e.patient: "test" if e.patient in test else "train" for e in entries})
     listed_splits(entries)
     if {"mini-ddsm", "cbis-ddsm"} <= {entry.source for entry in entries}:
@@ -68,6 +68,7 @@ def merge(
 
 
 def _write(entries: Sequence["Entry"], out: Path) -> None:
+    """Write the manifest, and print what each split holds."""
     from fourview.data.manifest import by_study, write_manifest
 
     write_manifest(entries, out)
@@ -75,7 +76,7 @@ def _write(entries: Sequence["Entry"], out: Path) -> None:
         part = [entry for entry in entries if entry.extra.get("split", "") == split]
         studies = by_study(part)
         whole = sum(len({e.view for e in study}) == 4 for study in studies)
-        breasts = {(e.patient, e.study_id, e.view.side): e.label for e in part}
+        breasts = {e.breast: e.label for e in part}
         print(
             f"{split or 'Found'}: {len(part)} images, {len({e.patient for e in part})} patients, "
             f"{len(studies)} studies ({whole} with four views), "

@@ -1,4 +1,4 @@
-"""`fourview demo`."""
+"""Define `fourview demo`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -17,7 +17,7 @@ def demo(
     ] = False,
 ) -> None:
     """Train both models on phantoms, serve them, send a study over DICOM and show the report."""
-    from fourview_cli.tour import build_models, serve_and_send
+    from fourview_cli.demo_steps import build_models, serve_and_send
 
     overrides = [f"{name}={value}" for name, value in (("view_size", view_size), ("epochs", epochs)) if value]
     serve_and_send(folder, build_models(folder, overrides), keep)

@@ -9,7 +9,7 @@ import typer
 
 from fourview import __version__
 from fourview.errors import FourviewError
-from fourview_cli import data, demo, models, repository, service, similar, studies
+from fourview_cli import data, demo, repository, service, similar, studies, training
 
 _EXTRAS = {"curvelets": "similar", "polars": "parquet", "ray": "ray", "sklearn": "all"} | dict.fromkeys(
     ("lightning", "matplotlib", "onnx", "onnxscript", "safetensors", "scipy", "timm", "torch"), "train"
@@ -23,10 +23,10 @@ for command in (
     service.serve,
     service.doctor,
     service.backfill,
-    models.pretrain,
-    models.train,
-    models.evaluate,
-    models.export,
+    training.pretrain,
+    training.train,
+    training.evaluate,
+    training.export,
     repository.rollback,
     repository.targets,
     repository.triton,

@@ -1,4 +1,4 @@
-"""`fourview similar`: find the indexed cases that look like a study."""
+"""Define `fourview similar`, which finds the indexed cases that look like a study."""
 
 import hashlib
 from pathlib import Path
@@ -33,7 +33,7 @@ def build(
 ) -> None:
     """Make an index of a manifest's breasts, bar the test split, or add new ones to it."""
     from fourview.open_engine import open_engine
-    from fourview.similar import building
+    from fourview.similar.indexing import index_manifest
     from fourview.similar.signatures import Curvelets, ModelFeatures
 
     chosen: Signature = Curvelets()
@@ -44,7 +44,7 @@ def build(
         if not (card := engine.cards.get(signature or min(engine.cards))):
             raise FourviewError(f"{repository} has no {signature}")
         chosen = ModelFeatures(engine, card)
-    print(f"Added {building.build(data, index, chosen)} breasts to {index}, by {chosen.name}")
+    print(f"Added {index_manifest(data, index, chosen)} breasts to {index}, by {chosen.name}")
 
 
 @app.command()
@@ -71,7 +71,10 @@ def query(
                 path = pictures / f"{hashlib.sha256(answer.png).hexdigest()[:12]}.png"
                 path.write_bytes(answer.png)
                 similar = similar.model_copy(update={"picture": str(path)})
-            print(similar.model_dump_json()) if json else print_similar(similar)
+            if json:
+                print(similar.model_dump_json())
+            else:
+                print_similar(similar)
 
 
 @app.command()

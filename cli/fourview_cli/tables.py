@@ -1,4 +1,4 @@
-"""Results for people to read."""
+"""Print results for people to read."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -13,10 +13,10 @@ from fourview.system.progress import printable
 from fourview.types import View
 
 if TYPE_CHECKING:
-    from fourview.archive.output import Summary as Written
+    from fourview.archive.output import Summary
     from fourview.similar.query import Similar
-    from fourview_training.evaluation.summary import Summary
-    from fourview_training.jigsaw.compare import Outcome
+    from fourview_training.evaluation.summary import RunSummary
+    from fourview_training.jigsaw.compare import PipelineFigures
 
 
 def print_selection(selection: Selection) -> None:
@@ -52,14 +52,14 @@ def print_result(result: Result) -> None:
     print(*map(printable, lines), sep="\n", flush=True)
 
 
-def print_summary(summary: "Written") -> None:
+def print_summary(summary: "Summary") -> None:
     counts = ", ".join(f"{count} {status.replace('_', ' ')}" for status, count in summary.studies.items())
     resumed = f"; {summary.resumed} of them from an earlier run" if summary.resumed else ""
     print(f"Studies in {summary.output}: {counts}{resumed}")
     print(f"Skipped files in {summary.skipped_list}: {summary.skipped_files}")
 
 
-def print_evaluations(summaries: Sequence["Summary"]) -> None:
+def print_evaluations(summaries: Sequence["RunSummary"]) -> None:
     rows = [("breasts (cancers)", *(f"{summary.breasts} ({summary.cancers})" for summary in summaries))]
     rows += [(name, *(str(summary.metrics[name]) for summary in summaries)) for name in summaries[0].metrics]
     if len(summaries) > 1:
@@ -67,7 +67,7 @@ def print_evaluations(summaries: Sequence["Summary"]) -> None:
     print_table(("", *(summary.run for summary in summaries)), rows)
 
 
-def print_comparison(outcomes: Sequence["Outcome"]) -> None:
+def print_comparison(outcomes: Sequence["PipelineFigures"]) -> None:
     rows = [("puzzle accuracy", *(str(outcome.puzzle_accuracy or "") for outcome in outcomes))]
     for group, metrics in outcomes[0].groups.items():
         defined = (name for name, found in metrics.items() if found.value is not None)
@@ -95,7 +95,9 @@ def print_similar(similar: "Similar") -> None:
             f"    {case.pathology:9}  patient {case.patient_id}, study {case.study_id}"
             for case in found.cases
         ]
-    print(*map(printable, lines + [f"  Picture: {similar.picture}"] * bool(similar.picture)), sep="\n")
+    if similar.picture:
+        lines.append(f"  Picture: {similar.picture}")
+    print(*map(printable, lines), sep="\n")
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -8,7 +8,7 @@ import torch
 
 from fourview.models.card import Card
 from fourview.models.repository import INPUT, OUTPUTS
-from fourview_training.models import Network
+from fourview_training.models.network import Network
 
 OPSET = 18
 

@@ -1,1 +1,1 @@
-"""Data sets, phantoms, models, training and evaluation."""
+"""Import data sets, and train and evaluate the models."""

@@ -1,4 +1,4 @@
-"""The folder that `fourview pretrain` writes, and `fourview train --init` reads."""
+"""Read and write the folder that `fourview pretrain` makes, and `fourview train --init` takes."""
 
 from pathlib import Path
 from typing import Literal, Self
@@ -10,14 +10,14 @@ from torch import nn
 from fourview.errors import FourviewError
 from fourview.types import Frozen
 from fourview_training.models.backbone import Backbone
-from fourview_training.recipes.jigsaw import Jigsaw
+from fourview_training.recipes.jigsaw import JigsawSettings
 
 _RECORD, _WEIGHTS = "pretraining.json", "backbone.safetensors"
 
 
 class Pretrained(Frozen):
     format: Literal[1] = 1
-    settings: Jigsaw
+    settings: JigsawSettings
     seen_patients: tuple[str, ...]  # hashed
     puzzle_accuracy: float | None
 
@@ -38,7 +38,7 @@ class Pretrained(Frozen):
         (folder / _RECORD).write_text(self.model_dump_json(indent=2) + "\n")
 
 
-def initialise(network: nn.Module, folder: Path) -> None:
+def load_backbones(network: nn.Module, folder: Path) -> None:
     """Give each of the network's backbones the pre-trained weights."""
     for backbone in (module for module in network.modules() if isinstance(module, Backbone)):
         try:

@@ -1,4 +1,4 @@
-"""A run's folder: its record, card, weights and the exams for the parity gate."""
+"""Read a run's folder: its record, card, weights and the exams for the parity gate."""
 
 import hashlib
 from collections.abc import Mapping
@@ -12,7 +12,8 @@ from safetensors.torch import load_file
 from fourview.errors import FourviewError, explain
 from fourview.models.card import CARD_FILE, Card, ModelName
 from fourview.types import Frozen
-from fourview_training.models import Network, build
+from fourview_training.models.factory import build_network
+from fourview_training.models.network import Network
 from fourview_training.pretrained import Pretrained
 from fourview_training.recipes.recipe import Recipe
 
@@ -29,7 +30,9 @@ class Epoch(Frozen):
     data_wait: float  # the share of those seconds spent waiting for batches
 
 
-class Record(Frozen):
+class RunRecord(Frozen):
+    """The record, `run.json`, says how a run was trained and on whom."""
+
     format: Literal[1] = 1
     model: ModelName
     recipe: Recipe
@@ -54,7 +57,7 @@ class Record(Frozen):
 @dataclass(frozen=True)
 class Run:
     folder: Path
-    record: Record
+    record: RunRecord
     card: Card
 
     @classmethod
@@ -62,10 +65,11 @@ class Run:
         if not is_finished(folder):
             hint = "; name one of its folds" if fold_folders(folder) else ""
             raise FourviewError(f"{folder} is not a finished run of `fourview train`{hint}")
-        return cls(folder, Record.load(folder), Card.load(folder))
+        return cls(folder, RunRecord.load(folder), Card.load(folder))
 
     def network(self) -> Network:
-        network = build(self.record.model, self.record.recipe, download=False)
+        """Return the trained network, in evaluation mode."""
+        network = build_network(self.record.model, self.record.recipe, download=False)
         network.load_state_dict(load_file(self.folder / WEIGHTS_FILE))
         return network.eval()
 
@@ -79,4 +83,5 @@ def fold_folders(folder: Path) -> list[Path]:
 
 
 def patient_key(patient: str) -> str:
+    """Return the hash under which a record names a patient."""
     return hashlib.sha256(patient.encode()).hexdigest()[:16]

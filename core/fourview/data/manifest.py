@@ -1,4 +1,4 @@
-"""Manifests: one row an image, with its patient, study, view and its breast's label."""
+"""Read and write manifests: a row for each image, with its patient, study, view and its breast's label."""
 
 import os
 from collections import defaultdict
@@ -8,12 +8,12 @@ from pathlib import Path
 
 from fourview.data.sheets import Row, read_sheet, write_rows
 from fourview.errors import FourviewError
-from fourview.types import View
+from fourview.types import Side, View
 
 COLUMNS = ("patient_id", "study_id", "path", "laterality", "view", "label")
-SIDE_WORDS = {"l": "L", "left": "L", "r": "R", "right": "R"}
-VIEW_WORDS = {"cc": "CC", "mlo": "MLO"}
-LABEL_WORDS = {"0": "0", "1": "1", "false": "0", "true": "1", "no": "0", "yes": "1"}
+SIDE_WORDS = {"l": Side.L, "left": Side.L, "r": Side.R, "right": Side.R}
+PROJECTION_WORDS = {"cc": "CC", "mlo": "MLO"}
+LABEL_WORDS = {"0": 0, "1": 1, "false": 0, "true": 1, "no": 0, "yes": 1}
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "valid", "val"), "validation"),
@@ -23,6 +23,8 @@ SPLIT_WORDS = {
 
 @dataclass(frozen=True)
 class Entry:
+    """An entry is one row of a manifest."""
+
     patient_id: str
     study_id: str
     path: Path
@@ -36,8 +38,13 @@ class Entry:
 
     @property
     def patient(self) -> str:
-        """Unique across sources, which may number their patients alike."""
+        """Return a name that is unique across sources, which may number their patients alike."""
         return f"{self.source}/{self.patient_id}"
+
+    @property
+    def breast(self) -> tuple[str, str, Side]:
+        """Return the patient, study and side, which the rows of one breast share."""
+        return self.patient, self.study_id, self.view.side
 
 
 def read_manifest(path: Path) -> list[Entry]:
@@ -45,7 +52,7 @@ def read_manifest(path: Path) -> list[Entry]:
 
 
 def merge_manifests(paths: Sequence[Path]) -> list[Entry]:
-    """Repeated rows count once; rows that contradict each other are refused."""
+    """Return the rows of all the manifests. A repeated row counts once, and a contradiction is refused."""
     rows = [
         (row, _entry(row, path.parent.resolve())) for path in paths for row in read_sheet(path, COLUMNS[:-1])
     ]
@@ -54,8 +61,7 @@ def merge_manifests(paths: Sequence[Path]) -> list[Entry]:
     labels: dict[tuple[str, ...], int] = {}
     views: dict[Path, Entry] = {}
     for row, entry in rows:
-        breast = (entry.patient, entry.study_id, entry.view.side)
-        if entry.label is not None and labels.setdefault(breast, entry.label) != entry.label:
+        if entry.label is not None and labels.setdefault(entry.breast, entry.label) != entry.label:
             raise FourviewError(f"{row.where}: the label differs from an earlier row's for the same breast")
         if views.setdefault(entry.path, entry) != entry:
             raise FourviewError(f"{row.where}: an earlier row says otherwise of {row['path']}")
@@ -63,6 +69,7 @@ def merge_manifests(paths: Sequence[Path]) -> list[Entry]:
 
 
 def write_manifest(entries: Sequence[Entry], path: Path) -> None:
+    """Write the entries as UTF-8 CSV, with paths relative to the manifest."""
     extras = list(dict.fromkeys(name for entry in entries for name in entry.extra))
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w", newline="", encoding="utf-8") as file:
@@ -81,10 +88,16 @@ def write_manifest(entries: Sequence[Entry], path: Path) -> None:
 
 
 def by_study(entries: Iterable[Entry]) -> list[list[Entry]]:
+    """Return the entries, grouped by patient and study."""
     studies = defaultdict(list)
     for entry in entries:
         studies[entry.patient, entry.study_id].append(entry)
     return list(studies.values())
+
+
+def read_view_cells(row: Row, side_column: str, projection_column: str) -> View:
+    """Return the view that the row's two cells name, such as "Left" and "cc"."""
+    return View(row.choice(side_column, SIDE_WORDS) + row.choice(projection_column, PROJECTION_WORDS))
 
 
 def _entry(row: Row, folder: Path) -> Entry:
@@ -95,7 +108,7 @@ def _entry(row: Row, folder: Path) -> Entry:
         patient_id=row["patient_id"],
         study_id=row["study_id"],
         path=Path(os.path.normpath(folder / row["path"].replace("\\", "/"))),
-        view=View(row.choice("laterality", SIDE_WORDS) + row.choice("view", VIEW_WORDS)),
-        label=int(row.choice("label", LABEL_WORDS)) if row.get("label") else None,
+        view=read_view_cells(row, "laterality", "view"),
+        label=row.choice("label", LABEL_WORDS) if row.get("label") else None,
         extra=extra,
     )

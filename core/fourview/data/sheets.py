@@ -1,4 +1,4 @@
-"""Tables as people save or type them: CSV with any usual separator, or Excel."""
+"""Read and write tables as people save or type them: CSV with any usual separator, or Excel."""
 
 import csv
 import io
@@ -7,9 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from typing import TextIO, TypeVar
 
 from fourview.errors import FourviewError
+
+T = TypeVar("T")
 
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 20  # how far down the header may stand
@@ -18,6 +20,8 @@ _FORMULA = re.compile(r"'*[=+\-@\t\r]")  # a spreadsheet would run a cell that s
 
 @dataclass(frozen=True)
 class Row:
+    """A row holds its cells by column name. Indexing it refuses an empty cell; `get` does not."""
+
     where: str  # the file and row, for messages
     cells: Mapping[str, str]
 
@@ -31,8 +35,8 @@ class Row:
             raise FourviewError(f"{self.where}: {column} is not UTF-8 text; save the sheet as CSV UTF-8")
         return value
 
-    def choice(self, column: str, meanings: Mapping[str, str]) -> str:
-        """What the cell means, whatever its letter case. `meanings` has lower-case keys."""
+    def choice(self, column: str, meanings: Mapping[str, T]) -> T:
+        """Return what the cell means, whatever its letter case. `meanings` has lower-case keys."""
         value = self[column]
         if (meaning := meanings.get(re.sub(r"[.,]0+$", "", value.lower()))) is None:
             raise FourviewError(f"{self.where}: {column} is {value!r}; expected one of {', '.join(meanings)}")
@@ -40,7 +44,10 @@ class Row:
 
 
 def read_sheet(path: Path, required: Sequence[str], aliases: Mapping[str, str] = {}) -> list[Row]:
-    """The rows below the header that has the `required` columns. Column names are in snake case."""
+    """Return the rows below the header that has the `required` columns.
+
+    Column names are put in snake case, and then renamed by `aliases`.
+    """
     closest: list[str] = []
     for table in _tables(path):
         for number, cells in enumerate(islice(table, _TITLE_ROWS), start=1):
@@ -53,7 +60,7 @@ def read_sheet(path: Path, required: Sequence[str], aliases: Mapping[str, str] =
 
 
 def write_rows(file: TextIO, rows: Iterable[Iterable[object]]) -> None:
-    """CSV in which text stays text. `read_sheet` takes the guarding apostrophe off again."""
+    """Write CSV in which text stays text: an apostrophe, which `read_sheet` removes, guards formulas."""
     csv.writer(file).writerows(
         (f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row)
         for row in rows
@@ -75,7 +82,7 @@ def _rows(path: Path, header: list[str], table: Iterator[list[str]], header_numb
 
 
 def _tables(path: Path) -> Iterator[Iterator[list[str]]]:
-    """Each way to read the file: a workbook's sheets, or the text under each separator."""
+    """Yield each way to read the file: a workbook's sheets, or the text under each separator."""
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         yield from _worksheets(path)
         return

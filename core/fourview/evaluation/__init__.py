@@ -1,1 +1,1 @@
-"""Figures that judge scores against outcomes. Nothing here needs torch."""
+"""Judge scores against outcomes. Nothing here needs torch."""

@@ -1,4 +1,4 @@
-"""Classification metrics, with 95% intervals from a bootstrap by patient."""
+"""Compute classification metrics, with 95% intervals from a bootstrap by patient."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,7 +10,7 @@ RESAMPLES = 2000
 
 
 class Estimate(Frozen):
-    """None where undefined, as is the AUC of breasts without a cancer."""
+    """An estimate is a value with its 95% interval. It is None where undefined, as an AUC without cancers."""
 
     value: float | None
     low: float | None
@@ -21,14 +21,15 @@ class Estimate(Frozen):
         return "n/a" if self.value is None else f"{self.value:.3f}{interval}"
 
 
-class Scores:
-    """Sorted once, so that a resample is only a new weight for each breast."""
+class RankedScores:
+    """The scores are ranked once, so that a resample is only a new weight for each breast."""
 
     def __init__(self, scores: Array, labels: Array, flags: Array) -> None:
         self._scores, self._labels, self._flags = scores, labels.astype(bool), flags.astype(bool)
         self._ranks = np.unique(-scores, return_inverse=True)[1]  # ties share one; 0 is the highest
 
     def measure(self, weights: Array) -> dict[str, float]:
+        """Return every metric, counting each breast as often as its weight says."""
         cancers, others = weights * self._labels, weights * ~self._labels
         at_rank, others_at_rank = np.bincount(self._ranks, cancers), np.bincount(self._ranks, others)
         found, alarms = at_rank.cumsum(), others_at_rank.cumsum()
@@ -49,7 +50,7 @@ class Scores:
 
 
 def patient_weights(patients: Sequence[str]) -> Iterator[Array]:
-    """Ones, and then how often each resample draws each breast's patient."""
+    """Yield weights for the breasts: ones first, and then how often each resample draws their patients."""
     names, index = np.unique(patients, return_inverse=True)
     random = np.random.default_rng(0)
     yield np.ones(len(patients))
@@ -60,7 +61,7 @@ def patient_weights(patients: Sequence[str]) -> Iterator[Array]:
 
 
 def estimate(draws: Sequence[float]) -> Estimate:
-    """The first draw is the data itself."""
+    """Return the first value, which is that of the data itself, with an interval from the resampled rest."""
     if np.isnan(draws[0]):
         return Estimate(value=None, low=None, high=None)
     low, high = np.nanpercentile(draws[1:], (2.5, 97.5)).round(4).tolist()

@@ -1,4 +1,4 @@
-"""The paper's five distances, from one signature to each row of many."""
+"""Compute the paper's five distances, from one vector to each row of a matrix."""
 
 from collections.abc import Callable
 
@@ -22,12 +22,12 @@ def canberra(query: Array, rows: Array) -> Array:
 
 
 def chi_squared(query: Array, rows: Array) -> Array:
-    """Over magnitudes, since a skewness may be negative."""
+    """Return the chi-squared distance, divided by magnitudes since a skewness may be negative."""
     return _dot(difference := rows - query, difference / _magnitudes(query, rows))
 
 
 def pearson(query: Array, rows: Array) -> Array:
-    """One minus the correlation."""
+    """Return one minus the correlation."""
     query, rows = query - query.mean(), rows - _sum(rows)[:, None] / len(query)
     return np.asarray(
         1 - np.einsum("ij,j->i", rows, query) / (np.sqrt(_dot(rows, rows) * (query @ query)) + _TINY)

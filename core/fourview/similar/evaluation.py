@@ -1,4 +1,4 @@
-"""How well the malignant share of the similar cases tells a breast's label."""
+"""Measure how well the malignant share of the similar cases predicts a breast's label."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,10 +7,10 @@ import numpy as np
 
 from fourview.data.manifest import read_manifest
 from fourview.errors import FourviewError
-from fourview.evaluation.metrics import Estimate, Scores, estimate, patient_weights
-from fourview.similar.building import read_breasts
-from fourview.similar.index import Breast, Index, patient_number
-from fourview.similar.search import Method
+from fourview.evaluation.metrics import Estimate, RankedScores, estimate, patient_weights
+from fourview.similar.index import Index, IndexedBreast, patient_hash
+from fourview.similar.indexing import read_breasts
+from fourview.similar.search import PATHOLOGIES, KnownClass, Method
 from fourview.similar.signatures import Signature
 from fourview.types import Array, Frozen
 
@@ -24,7 +24,9 @@ METHODS = {
 }
 
 
-class Report(Frozen):
+class SearchFigures(Frozen):
+    """These figures judge an index, for each way to search it."""
+
     auc: float | None  # of the first method, which queries use
     signature: str
     breasts: int
@@ -32,11 +34,11 @@ class Report(Frozen):
     methods: Mapping[str, Mapping[str, Estimate]]
 
 
-def evaluate(index: Index, signature: Signature, manifest: Path, knows_normal: bool = False) -> Report:
-    """On the test split, or else on every row. No query finds its own patient."""
+def evaluate(index: Index, signature: Signature, manifest: Path, knows_normal: bool = False) -> SearchFigures:
+    """Query with the test split, or else with every row, and return the figures of each method."""
     entries = read_manifest(manifest)
     tested = [entry for entry in entries if entry.extra.get("split") == "test"] or entries
-    breasts = [breast for breast in read_breasts(tested, signature) if breast.case.side in index.shelves]
+    breasts = [breast for breast in read_breasts(tested, signature) if breast.case.side in index.sides]
     if not breasts:
         raise FourviewError(f"{manifest} has no labelled breast to query with")
     labels = np.array([breast.case.pathology == "malignant" for breast in breasts])
@@ -44,7 +46,7 @@ def evaluate(index: Index, signature: Signature, manifest: Path, knows_normal: b
     for name, method in METHODS.items():
         shares = np.array([_malignant_share(index, breast, method, knows_normal) for breast in breasts])
         methods[name] = _figures(shares, labels, [breast.case.patient_id for breast in breasts])
-    return Report(
+    return SearchFigures(
         auc=next(iter(methods.values()))["auc"].value,
         signature=signature.name,
         breasts=len(breasts),
@@ -53,17 +55,19 @@ def evaluate(index: Index, signature: Signature, manifest: Path, knows_normal: b
     )
 
 
-def _malignant_share(index: Index, breast: Breast, method: Method, knows_normal: bool) -> float:
-    shelf, normal = index.shelves[breast.case.side], breast.case.pathology == "normal"
-    query, patient = index.project(breast.vectors), patient_number(breast.case.patient_id)
-    found = shelf.search(
-        query, patient, method, None if not knows_normal else "normal" if normal else "abnormal"
+def _malignant_share(index: Index, breast: IndexedBreast, method: Method, knows_normal: bool) -> float:
+    known: KnownClass | None = None
+    if knows_normal:
+        known = "normal" if breast.case.pathology == "normal" else "abnormal"
+    side_index = index.sides[breast.case.side]
+    found = side_index.search(
+        index.project(breast.vectors), patient_hash(breast.case.patient_id), method, known
     )
-    return float((shelf.pathologies[found] == 2).sum() / max(len(found), 1))
+    return float((side_index.pathologies[found] == PATHOLOGIES.index("malignant")).sum() / max(len(found), 1))
 
 
 def _figures(shares: Array, labels: Array, patients: list[str]) -> dict[str, Estimate]:
-    scores = Scores(shares, labels, shares >= 0.5)
+    scores = RankedScores(shares, labels, shares >= 0.5)
     draws = [scores.measure(weights) for weights in patient_weights(patients)]
     return {
         "auc": estimate([draw["auc"] for draw in draws]),

@@ -1,4 +1,4 @@
-"""The similar cases of a study's breasts, and their picture."""
+"""Find the similar cases of a study's breasts, and draw them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,9 +10,9 @@ from fourview.dicom.image import Image
 from fourview.errors import FourviewError
 from fourview.models.engine import Engine
 from fourview.pixels.loader import Loader
-from fourview.similar.building import THUMBNAIL, require_signature, thumbnail
-from fourview.similar.index import Case, Index, patient_number
-from fourview.similar.search import PATHOLOGIES, K, Known
+from fourview.similar.index import Case, Index, patient_hash
+from fourview.similar.indexing import THUMBNAIL_WIDTH, require_signature, thumbnail
+from fourview.similar.search import PATHOLOGIES, K, KnownClass
 from fourview.similar.signatures import CURVELET, Curvelets, ModelFeatures, Signature
 from fourview.types import Array, Frozen, Side
 
@@ -20,11 +20,15 @@ _COLOURS = {"normal": (150, 200, 125), "benign": (110, 195, 230), "malignant": (
 
 
 class Neighbours(Frozen):
+    """These are one breast's similar cases."""
+
     shares: Mapping[str, float]  # by pathology
     cases: Sequence[Case]
 
 
 class Similar(Frozen):
+    """These are the similar cases of a study's breasts."""
+
     study_uid: str
     signature: str
     breasts: Mapping[Side, Neighbours]  # those with both views
@@ -33,12 +37,14 @@ class Similar(Frozen):
 
 @dataclass(frozen=True)
 class Answer:
+    """An answer holds a study's similar cases, and a picture of them."""
+
     similar: Similar
     png: bytes | None  # a row for each breast: itself, then its similar cases
 
 
 def signature_of(index: Index, engine: Engine | None) -> Signature:
-    """Refuses an index that another model, or another version, has built."""
+    """Return the signature that built the index, and refuse another model or version."""
     signature: Signature = Curvelets()
     if index.signature != CURVELET:
         cards = engine.cards.values() if engine else ()
@@ -55,15 +61,18 @@ def find_similar(
     study_uid: str,
     images: Sequence[Image],
     loader: Loader,
-    known: Known | None = None,
+    known: KnownClass | None = None,
 ) -> Answer:
+    """Return the similar cases of each breast that has the needed views, among other patients."""
     prepared = signature.prepare(study_uid, images, loader)
-    patient = patient_number(next((image.patient_id for image in prepared.exam.images), ""))
+    patient = patient_hash(next((image.patient_id for image in prepared.exam.images), ""))
     breasts, rows = {}, []
     for side, vectors in signature.vectors(prepared).items():
-        shelf = index.shelves.get(side)
-        if shelf and (
-            found := index.cases(shelf.ids[shelf.search(index.project(vectors), patient, known=known)])
+        side_index = index.sides.get(side)
+        if side_index and (
+            found := index.cases(
+                side_index.ids[side_index.search(index.project(vectors), patient, known=known)]
+            )
         ):
             cases = [case for case, _ in found]
             shares = {
@@ -71,7 +80,7 @@ def find_similar(
             }
             breasts[side] = Neighbours(shares=shares, cases=cases)
             rows.append(
-                _row(
+                _picture_row(
                     [(f"{side} query", thumbnail(prepared, side)), *((c.pathology, png) for c, png in found)]
                 )
             )
@@ -79,11 +88,11 @@ def find_similar(
     return Answer(Similar(study_uid=study_uid, signature=signature.name, breasts=breasts), png)
 
 
-def _row(cells: Sequence[tuple[str, bytes]]) -> Array:
-    step = THUMBNAIL + 6
-    row = np.zeros((2 * THUMBNAIL + 28, step * (K + 1), 3), np.uint8)
+def _picture_row(cells: Sequence[tuple[str, bytes]]) -> Array:
+    step = THUMBNAIL_WIDTH + 6
+    row = np.zeros((2 * THUMBNAIL_WIDTH + 28, step * (K + 1), 3), np.uint8)
     for number, (caption, png) in enumerate(cells):
-        row[22:-6, number * step :][:, :THUMBNAIL] = cv2.imdecode(
+        row[22:-6, number * step :][:, :THUMBNAIL_WIDTH] = cv2.imdecode(
             np.frombuffer(png, np.uint8), cv2.IMREAD_COLOR
         )
         colour = _COLOURS.get(caption, (255, 255, 255))

@@ -1,4 +1,4 @@
-"""Search one side's indexed breasts: a distance chosen for each view, then late fusion."""
+"""Search one side's indexed breasts: choose a distance for each view, then fuse the views' results."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,39 +12,46 @@ from fourview.similar.distances import DISTANCES, chi_squared, euclidean
 from fourview.types import Array
 
 Fusion = Literal["shared", "none", "early", "score"]
-Known = Literal["normal", "abnormal"]
+KnownClass = Literal["normal", "abnormal"]
 PATHOLOGIES = ("normal", "benign", "malignant")
 
 K = 10
-_TAUGHT = 500  # breasts that teach the forest
+_FOREST_SAMPLE = 500  # the most breasts that a forest is fitted on
 _TREES = 25
 _BLOCK = 4096  # rows at a time, which stay in the processor's cache
 
 
 @dataclass(frozen=True)
 class Method:
+    """A method says how the two views are combined, and whether a forest chooses their distances."""
+
     fusion: Fusion = "shared"
     select_distance: bool = True
 
 
-_PAPERS = Method()
+_PAPER_METHOD = Method()
 
 
 @dataclass(frozen=True)
-class Shelf:
+class SideIndex:
+    """A side index holds the indexed breasts of one side in memory, as parallel arrays."""
+
     ids: Array
     vectors: Array  # (2, breasts, attributes): the CC view's index, and the MLO view's
     patients: Array  # hashed
     pathologies: Array  # positions in PATHOLOGIES
-    best_distances: Array  # (2, breasts), positions in DISTANCES; -1 for a breast that does not teach
+    best_distances: Array  # (2, breasts), positions in DISTANCES; -1 outside the forests' sample
 
     def search(
-        self, query: Array, patient: int, method: Method = _PAPERS, known: Known | None = None
+        self, query: Array, patient: int, method: Method = _PAPER_METHOD, known: KnownClass | None = None
     ) -> Array:
-        """Positions of up to K similar breasts of other patients. One that both views find counts twice."""
+        """Return the positions of up to K similar breasts of other patients.
+
+        A breast that both views find counts twice.
+        """
         allowed = self.patients != patient
         if known:
-            allowed &= (self.pathologies == 0) == (known == "normal")
+            allowed &= (self.pathologies == PATHOLOGIES.index("normal")) == (known == "normal")
         if method.fusion == "early":
             return _nearest(euclidean(query.ravel(), np.hstack([*self.vectors])), allowed, K)
         distances = [self._distances(view, query[view], method, known) for view in range(2)]
@@ -54,14 +61,14 @@ class Shelf:
             return np.concatenate([_nearest(d, allowed, K // 2) for d in distances])
         return fuse(distances, allowed)
 
-    def teach(self) -> Array:
-        """For a sample of breasts, the distance whose neighbours best share their pathology."""
+    def find_best_distances(self) -> Array:
+        """Return `best_distances`: for a sample of breasts, the distance that best finds their pathology."""
         best = np.full((2, len(self.ids)), -1)
         sample = np.random.default_rng(0).permutation(len(self.ids))
-        pool = sample[: 10 * _TAUGHT]
+        pool = sample[: 10 * _FOREST_SAMPLE]
         for view, vectors in enumerate(self.vectors):
             rows, pathologies = vectors[pool], self.pathologies[pool]
-            for breast in sample[:_TAUGHT]:
+            for breast in sample[:_FOREST_SAMPLE]:
                 others = self.patients[pool] != self.patients[breast]
                 found = (_nearest(distance(vectors[breast], rows), others, K) for distance in DISTANCES)
                 best[view, breast] = np.argmax(
@@ -71,7 +78,7 @@ class Shelf:
 
     @cached_property
     def _forests(self) -> list[RandomForestClassifier]:
-        """Grown again from its stored lessons, which is quick, so that an index holds no pickle."""
+        """Fit each view's distance selector. That is quick, and spares the index a stored pickle."""
         return [
             RandomForestClassifier(_TREES, min_samples_leaf=3, random_state=0).fit(
                 vectors[best >= 0], best[best >= 0]
@@ -79,7 +86,7 @@ class Shelf:
             for vectors, best in zip(self.vectors, self.best_distances, strict=True)
         ]
 
-    def _distances(self, view: int, query: Array, method: Method, known: Known | None) -> Array:
+    def _distances(self, view: int, query: Array, method: Method, known: KnownClass | None) -> Array:
         distance = chi_squared if known == "normal" else DISTANCES[0]
         if method.select_distance and known != "normal":
             distance = DISTANCES[self._forests[view].predict(query[None])[0]]
@@ -88,7 +95,7 @@ class Shelf:
 
 
 def fuse(distances: Sequence[Array], allowed: Array, k: int = K) -> Array:
-    """Of each view's k nearest, keep the half whose other view is nearest to the query's other view."""
+    """Return the half of each view's k nearest whose other view is nearest to the query's other view."""
     found = [_nearest(own, allowed, k) for own in distances]
     kept = [
         near[np.argsort(other[near], kind="stable")[: k // 2]]

@@ -1,4 +1,4 @@
-"""What a breast is compared by: a vector for its CC view and one for its MLO view."""
+"""Describe a breast by two vectors that can be compared: one for its CC view and one for its MLO view."""
 
 import functools
 import hashlib
@@ -24,17 +24,21 @@ _SCALES = 4
 
 
 class Signature(Protocol):
+    """A signature is one way to turn views into vectors."""
+
     @property
     def name(self) -> str:
-        """Equal only for signatures that can be compared."""
+        """Return a name that is equal only for signatures whose vectors can be compared."""
 
     def prepare(self, study_uid: str, images: Sequence[Image], loader: Loader) -> Prepared: ...
 
     def vectors(self, prepared: Prepared) -> dict[Side, Array]:
-        """(2, attributes) for each breast that has both views, from their newest images."""
+        """Return (2, attributes) for each breast that has both views, from their newest images."""
 
 
 class Curvelets:
+    """This signature describes a view's texture, and needs no model."""
+
     name = CURVELET
 
     def prepare(self, study_uid: str, images: Sequence[Image], loader: Loader) -> Prepared:
@@ -51,12 +55,14 @@ class Curvelets:
 
 @dataclass(frozen=True)
 class ModelFeatures:
+    """This signature uses a model's pooled features."""
+
     engine: Engine
     card: Card
 
     @property
     def name(self) -> str:
-        """The canaries' logits tell apart two repositories' models of one version number."""
+        """Return the model and version, with a hash of the canaries' logits that tells repositories apart."""
         weights = hashlib.sha256(repr(self.card.canary_logits).encode()).hexdigest()[:8]
         return f"{self.card.model} version {self.card.version} ({weights})"
 
@@ -64,7 +70,7 @@ class ModelFeatures:
         return prepare(study_uid, images, self.card.preprocessing, self.card.accepts, loader)
 
     def vectors(self, prepared: Prepared) -> dict[Side, Array]:
-        """The dual-view model has features for each view. FV-Net pools both, so its vector serves twice."""
+        """Return each breast's features. FV-Net pools both views, so its one vector serves for both."""
         found = {}
         for job in plan(prepared.exam, {self.card.model: self.card}):
             features = self.engine.infer(self.card, prepared.batch(job.views)[:1]).features[0]
@@ -76,7 +82,7 @@ class ModelFeatures:
 
 
 def curvelet_moments(view: Array) -> Array:
-    """The mean, deviation, skewness and kurtosis of the coefficients' magnitudes, at each of four scales."""
+    """Return the mean, deviation, skewness and kurtosis of the coefficients' magnitudes, at four scales."""
     moments = []
     for scale in _transform(view.shape).forward(view / 255):
         magnitudes = np.abs(np.concatenate([wedge.ravel() for direction in scale for wedge in direction]))

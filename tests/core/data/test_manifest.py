@@ -82,14 +82,14 @@ def test_folds_are_whole_stratified_and_blind_to_order(labels, count, seed, rand
         for i, label in enumerate(labels)
         for view in ("LCC", "LMLO")
     ]
-    folds = splits.folds(entries, count, seed)
+    folds = splits.make_folds(entries, count, seed)
     assert sorted(patient for fold in folds for patient in fold) == sorted(
         {entry.patient for entry in entries}
     )
     cancers = [len({entry.patient for entry in entries if entry.label} & fold) for fold in folds]
     assert max(cancers) - min(cancers) <= 1
-    assert splits.folds(random.sample(entries, len(entries)), count, seed) == folds
-    assert len(splits.draw(entries, 0.2, seed)) == pytest.approx(0.2 * len(labels), abs=0.51)
+    assert splits.make_folds(random.sample(entries, len(entries)), count, seed) == folds
+    assert len(splits.draw_patients(entries, 0.2, seed)) == pytest.approx(0.2 * len(labels), abs=0.51)
 
 
 def test_a_patient_on_both_sides_of_a_split_is_refused():

@@ -4,13 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from fourview.evaluation.metrics import Scores, patient_weights
+from fourview.evaluation.metrics import RankedScores, patient_weights
 
 
 @given(st.lists(st.tuples(st.integers(0, 10), st.booleans(), st.integers(0, 3)), max_size=30))
 def test_a_weighted_resample_agrees_with_scikit_learn_on_the_repeated_rows(breasts):
     scores, labels, weights = np.array([*breasts, (7, 1, 1), (3, 0, 1)]).T
-    measured = Scores(scores / 10, labels, scores >= 5).measure(weights.astype(float))
+    measured = RankedScores(scores / 10, labels, scores >= 5).measure(weights.astype(float))
     scores, labels = np.repeat(scores / 10, weights), np.repeat(labels, weights)
     flags = scores >= 0.5
     precision, recall = scores[labels == 1].sum() / scores.sum(), scores[labels == 1].sum() / labels.sum()

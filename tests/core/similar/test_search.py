@@ -6,7 +6,7 @@ from scipy.spatial import distance
 
 from fourview.similar import distances
 from fourview.similar.evaluation import METHODS
-from fourview.similar.search import Shelf, fuse
+from fourview.similar.search import SideIndex, fuse
 from fourview.similar.signatures import curvelet_moments
 
 
@@ -34,32 +34,37 @@ def test_the_fusion_on_a_worked_example():
     assert fuse([cc, mlo], np.arange(7) != 6, k=4).tolist() == [2, 1, 1, 2]
 
 
-def shelf_of(vectors, pathologies):
+def index_of(vectors, pathologies):
     count = vectors.shape[1]
-    untaught = Shelf(np.arange(count), vectors.astype("f4"), np.arange(count) // 2, pathologies, None)
-    return Shelf(**vars(untaught) | {"best_distances": untaught.teach()})
+    unfitted = SideIndex(np.arange(count), vectors.astype("f4"), np.arange(count) // 2, pathologies, None)
+    return SideIndex(**vars(unfitted) | {"best_distances": unfitted.find_best_distances()})
 
 
 @pytest.mark.parametrize("count", [3, 40])
 def test_a_query_never_finds_its_own_patient_and_can_be_held_to_a_class(count):
-    shelf = shelf_of(np.random.default_rng(0).normal(size=(2, count, 16)), np.arange(count) % 3)
+    side_index = index_of(np.random.default_rng(0).normal(size=(2, count, 16)), np.arange(count) % 3)
     for method in METHODS.values():
-        found = shelf.search(shelf.vectors[:, 0], 0, method)
+        found = side_index.search(side_index.vectors[:, 0], 0, method)
         assert 0 < len(found) <= 10 and found.min() >= 2
-        assert shelf.pathologies[shelf.search(shelf.vectors[:, 0], 0, method, "abnormal")].all()
+        assert side_index.pathologies[
+            side_index.search(side_index.vectors[:, 0], 0, method, "abnormal")
+        ].all()
 
 
 def test_the_forest_learns_the_distance_that_finds_the_same_pathology():
     """Here the class is a faint shape, under a large offset and gain that only correlation ignores."""
     random, classes = np.random.default_rng(0), np.arange(200) % 2 * 2
     shapes = random.normal(size=(3, 16))[classes] + random.normal(0, 0.3, (2, 200, 16))
-    shelf = shelf_of(
+    side_index = index_of(
         shapes * random.uniform(0.1, 1, (2, 200, 1)) + random.normal(0, 100, (2, 200, 1)), classes
     )
 
     def agreement(method):
         return np.mean(
-            [classes[shelf.search(shelf.vectors[:, i], i // 2, method)] == classes[i] for i in range(30)]
+            [
+                classes[side_index.search(side_index.vectors[:, i], i // 2, method)] == classes[i]
+                for i in range(30)
+            ]
         )
 
     assert agreement(METHODS["without fusion"]) > 0.95 > 0.8 > agreement(METHODS["without either"])

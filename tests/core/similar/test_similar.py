@@ -6,8 +6,8 @@ from playwright.sync_api import expect
 
 from fourview.data.manifest import read_manifest, write_manifest
 from fourview.errors import FourviewError
-from fourview.similar.building import build
 from fourview.similar.index import Index
+from fourview.similar.indexing import index_manifest
 from fourview.similar.signatures import Curvelets
 from fourview_training.data.phantoms import write_data_set
 from tests.support import service
@@ -48,17 +48,17 @@ def test_an_index_of_another_version_is_refused(index, demo, demo_repository, tm
     )
     assert "give its --repository" in fourview("similar", "query", index, demo / "study", fails=True).stderr
     with pytest.raises(FourviewError, match="not curvelet"):
-        build(demo / "unseen/manifest.csv", index, Curvelets())
+        index_manifest(demo / "unseen/manifest.csv", index, Curvelets())
 
 
 def test_an_index_grows_without_moving_what_it_holds(tmp_path):
     first, both = write_data_set(tmp_path, range(3)), tmp_path / "index.db"
-    assert build(first, both, Curvelets()) == 6
-    before = Index(both).shelves["L"].vectors
+    assert index_manifest(first, both, Curvelets()) == 6
+    before = Index(both).sides["L"].vectors
     entries = read_manifest(first)
     write_manifest(entries + read_manifest(write_data_set(tmp_path / "more", range(3, 5))), first)
-    assert build(first, both, Curvelets()) == 4
-    assert (Index(both).shelves["L"].vectors[:, :3] == before).all()
+    assert index_manifest(first, both, Curvelets()) == 4
+    assert (Index(both).sides["L"].vectors[:, :3] == before).all()
     with pytest.raises(FourviewError, match="not a database"):
         Index(first)
 

@@ -7,7 +7,7 @@ from fourview.data.manifest import read_manifest
 from fourview.errors import FourviewError
 from fourview.models.card import Card
 from fourview.pixels.settings import Preprocessing
-from fourview_training.data.importers import hold_out_test, import_data
+from fourview_training.data.importing import hold_out_test, import_data
 from fourview_training.data.mammogram import Visit
 from fourview_training.data.samples import load_samples
 from tests.support.commands import fourview
@@ -16,7 +16,7 @@ from tests.support.samples import samples
 
 
 def labels(entries):
-    return {(entry.patient_id, entry.view[0]): entry.label for entry in entries}
+    return {(entry.patient_id, entry.view.side): entry.label for entry in entries}
 
 
 def place(root, sheet, text, files):

@@ -20,11 +20,11 @@ from fourview.models.scoring import sigmoid
 from fourview.pixels.settings import Preprocessing
 from fourview_training.data.batches import EpochSampler
 from fourview_training.data.samples import load_samples
-from fourview_training.evaluation import evaluate_runs
+from fourview_training.evaluation.evaluate import evaluate_runs
 from fourview_training.evaluation.report import write_report
 from fourview_training.fitting.calibration import fit_platt, operating_point
 from fourview_training.fitting.loop import rate_factor
-from fourview_training.fitting.train import Fold, train
+from fourview_training.fitting.train import train, train_folds
 from fourview_training.recipes.recipe import load_recipe, recipe_names
 from fourview_training.runs import Run, patient_key
 from tests.support.commands import FOURVIEW, dicom_errors, fourview, json_lines, wait_for
@@ -89,17 +89,10 @@ def test_the_test_split_is_never_trained_on_and_is_what_evaluate_uses(manifest, 
 
 
 def test_cross_validation_scores_each_patient_once_by_the_fold_that_held_them_out(manifest, tmp_path):
-    for fold in range(2):
-        train(
-            "fvnet",
-            manifest,
-            tmp_path / f"fold-{fold + 1}",
-            load_recipe("fvnet", overrides=TINY),
-            Fold(fold, 2),
-        )
+    train_folds("fvnet", manifest, tmp_path, load_recipe("fvnet", overrides=TINY), 2)
     first, second = evaluations = evaluate_runs([tmp_path, tmp_path], manifest)
     assert (
-        len({p.breast for p in first.predictions}),
+        len({p.entry.breast for p in first.predictions}),
         first.summary.breasts,
         first.summary.seen_patients,
     ) == (48, 48, 0)

@@ -8,20 +8,22 @@ import torch
 from safetensors.torch import load_file
 
 from fourview.data.manifest import read_manifest, write_manifest
-from fourview_training.data.importers import import_data
+from fourview_training.data.importing import import_data
 from fourview_training.data.phantoms import draw_exam, write_exam
 from fourview_training.fitting.train import train
 from fourview_training.jigsaw import compare as comparison
 from fourview_training.jigsaw.patches import load_patches
 from fourview_training.jigsaw.pretrain import pretrain
 from fourview_training.jigsaw.puzzle import make_puzzles, permutations
-from fourview_training.recipes.jigsaw import Jigsaw
+from fourview_training.recipes.jigsaw import JigsawSettings
 from fourview_training.recipes.recipe import load_recipe, load_settings
 from fourview_training.runs import Run
 from tests.support.samples import samples
 
 TINY = load_settings(
-    Jigsaw, "jigsaw-small", ["patch_size=48", "epochs=1", "classifier_epochs=1", "folds=2", "repeats=2"]
+    JigsawSettings,
+    "jigsaw-small",
+    ["patch_size=48", "epochs=1", "classifier_epochs=1", "folds=2", "repeats=2"],
 )
 
 

@@ -3,9 +3,9 @@ import math
 import pytest
 import torch
 
-from fourview_training.models import build
 from fourview_training.models.attention import CrossAttention
 from fourview_training.models.contrast import contrastive_loss, patch_size
+from fourview_training.models.factory import build_network
 from fourview_training.recipes.recipe import load_recipe
 
 
@@ -15,7 +15,7 @@ def seeded():
 
 
 def network(model, *overrides):
-    built = build(model, load_recipe(model, overrides=["view_size=64", *overrides]), download=False)
+    built = build_network(model, load_recipe(model, overrides=["view_size=64", *overrides]), download=False)
     for name, parameter in built.named_parameters():
         if name.startswith("attention"):
             torch.nn.init.normal_(parameter, std=0.03)

@@ -1,1 +1,1 @@
-"""From data sets and phantoms to batches."""
+"""Turn data sets and phantoms into batches."""

@@ -1,4 +1,4 @@
-"""Samples as shuffled, balanced, augmented batches."""
+"""Serve samples as shuffled, balanced and augmented batches."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -14,6 +14,8 @@ from fourview_training.recipes.recipe import Recipe
 
 
 class TrainingSet(Dataset[tuple[Tensor, Tensor]]):
+    """An item is one of a sample's passes, augmented, with its breasts' labels."""
+
     def __init__(self, samples: Sequence[Sample], recipe: Recipe) -> None:
         self._samples = samples
         self._swap_sides = recipe.augmentation.swap_sides
@@ -34,7 +36,7 @@ class TrainingSet(Dataset[tuple[Tensor, Tensor]]):
 
 
 class EpochSampler(Sampler[int]):
-    """One process's share of an epoch. When balanced, samples with and without cancer alternate."""
+    """This draws one process's share of an epoch. If balanced, samples with and without cancer alternate."""
 
     def __init__(self, samples: Sequence[Sample], recipe: Recipe, rank: int = 0, processes: int = 1) -> None:
         cancer = np.array([any(sample.labels) for sample in samples])

@@ -1,4 +1,4 @@
-"""Preprocessed views on disk, keyed by the file, the settings and the code that made them.
+"""Cache preprocessed views on disk, keyed by the file, the settings and the code that made them.
 
 They are not in NumPy's format, whose reader is not thread-safe on Python 3.11.7 (CPython's gh-106905).
 """
@@ -26,6 +26,7 @@ class CachingLoader(Loader):
         self._code = hashlib.sha256(b"".join(module.read_bytes() for module in modules)).hexdigest()
 
     def file(self, path: Path, settings: Preprocessing) -> Path:
+        """Return where the image's view is cached, or will be."""
         status = path.stat()
         key = (
             str(path.resolve()),

@@ -9,7 +9,7 @@ from pydicom.sr.coding import Code
 from fourview.dicom.file import data_set
 from fourview.types import Array, View
 
-_ORIENTATION = {"LCC": ["A", "R"], "RCC": ["P", "L"], "LMLO": ["A", "FR"], "RMLO": ["P", "FL"]}
+_ORIENTATION = {View.LCC: ["A", "R"], View.RCC: ["P", "L"], View.LMLO: ["A", "FR"], View.RMLO: ["P", "FL"]}
 _EMPTY = ("PatientBirthDate", "ReferringPhysicianName", "AccessionNumber", "DetectorType")
 
 
@@ -19,7 +19,7 @@ def new_uid() -> str:
 
 @dataclass(frozen=True)
 class Visit:
-    """What the images of one study share."""
+    """A visit holds what the images of one study share."""
 
     patient_id: str = "PHANTOM"
     study_uid: str = field(default_factory=new_uid)
@@ -27,7 +27,7 @@ class Visit:
 
 
 def mammogram(pixels: Array, view: View, visit: Visit, bits: int = 12) -> Dataset:
-    """`pixels` are hung as usual: a left breast points right, a right breast points left."""
+    """Return the image. In `pixels`, a left breast must point right, and a right breast left."""
     image = Dataset()
     image.file_meta = FileMetaDataset()
     image.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian

@@ -1,4 +1,4 @@
-"""Synthetic four-view exams: breast-shaped tissue, and a lesion in both views of a known side."""
+"""Draw synthetic four-view exams: breast-shaped tissue, and a lesion in both views of a known side."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Phantom:
 
 
 def draw_exam(seed: int, lesions: Collection[str] = "", shape: tuple[int, int] = SHAPE) -> Iterator[Phantom]:
-    """The same seed gives the same tissue, with or without lesions."""
+    """Yield the four views. The same seed gives the same tissue, with or without lesions."""
     random = np.random.default_rng(seed)
     depth, half_height, density = (
         random.uniform(0.6, 0.9),
@@ -36,7 +36,7 @@ def draw_exam(seed: int, lesions: Collection[str] = "", shape: tuple[int, int] =
         reach, radius = random.uniform(0.3, 0.65) * depth, random.uniform(0.03, 0.045)
         for view in side.views:
             x, y = np.linspace(0, 1, shape[1], dtype="f4"), np.linspace(0, 1, shape[0], dtype="f4")[:, None]
-            middle = 0.5 + 0.04 * (view.projection == "MLO")
+            middle = 0.54 if view.projection == "MLO" else 0.5
             inside = np.clip(1 - (x / depth) ** 2 - ((y - middle) / half_height) ** 2, 0, 1)
             tissue = np.sqrt(np.minimum(3 * inside, 1)) * (
                 0.3 + 0.12 * inside + density * _texture(random, shape)
@@ -50,15 +50,16 @@ def draw_exam(seed: int, lesions: Collection[str] = "", shape: tuple[int, int] =
                 tissue += 0.38 / (1 + distance**6) * (inside > 0)
             noise = random.standard_normal(shape, np.float32) * 0.004 * (tissue > 0)
             pixels = (np.clip(tissue + noise, 0, 1) * 4095).astype(np.uint16)
-            centre = (reach if side == "L" else 1 - reach) * shape[1], height * shape[0], radius * shape[0]
+            centre = (reach if side is Side.L else 1 - reach) * shape[1], height * shape[0], radius * shape[0]
             yield Phantom(
-                view, pixels if side == "L" else pixels[:, ::-1], centre if side in lesions else None
+                view, pixels if side is Side.L else pixels[:, ::-1], centre if side in lesions else None
             )
 
 
 def write_exam(
     folder: Path, seed: int, lesions: Collection[str] = "", shape: tuple[int, int] = SHAPE
 ) -> list[Entry]:
+    """Write the four views as DICOM files, and return their manifest rows."""
     visit = Visit(f"PHANTOM-{seed}")
     folder.mkdir(parents=True, exist_ok=True)
     entries = []
@@ -73,7 +74,7 @@ def write_exam(
 
 
 def write_data_set(folder: Path, seeds: range, shape: tuple[int, int] = SHAPE) -> Path:
-    """An exam for each seed. Returns the manifest."""
+    """Write an exam for each seed, and return the path of their manifest."""
     entries = []
     for seed in progress(seeds, "Drawing phantom exams"):
         entries += write_exam(folder / str(seed), seed, LESION_SIDES[seed % len(LESION_SIDES)], shape)
@@ -82,7 +83,7 @@ def write_data_set(folder: Path, seeds: range, shape: tuple[int, int] = SHAPE) -
 
 
 def _texture(random: np.random.Generator, shape: tuple[int, int]) -> Array:
-    """Cloudy noise of about unit spread, as glandular tissue makes."""
+    """Return cloudy noise of about unit spread, which looks like glandular tissue."""
     texture = np.zeros(shape, np.float32)
     for cells, weight in ((8, 0.7), (20, 0.6), (50, 0.4), (120, 0.25)):
         coarse = random.standard_normal((cells, cells), np.float32)

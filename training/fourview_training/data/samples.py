@@ -1,5 +1,6 @@
-"""A manifest as the samples that a model takes, assembled and preprocessed as serving does it."""
+"""Turn a manifest into the samples that a model takes, assembled and preprocessed as in serving."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,17 +16,17 @@ from fourview.exams.preparation import prepare
 from fourview.models.card import Card
 from fourview.models.scoring import plan
 from fourview.system.progress import messages, progress
-from fourview.types import Array, Side
+from fourview.types import Array, View
 from fourview_training.data.cache import CachingLoader, read_view
 
 
 @dataclass(frozen=True)
 class Sample:
-    """A four-view exam, or one breast."""
+    """A sample is what a model scores at once: a four-view exam, or one breast."""
 
-    sides: tuple[Side, ...]
     breasts: tuple[Entry, ...]  # a labelled row for each side
     passes: tuple[tuple[Path, ...], ...]  # cached views
+    pixel_digest: bytes  # of those views
 
     @property
     def patient(self) -> str:
@@ -36,12 +37,12 @@ class Sample:
         return [entry.label or 0 for entry in self.breasts]
 
     def pixels(self) -> Array:
-        """(passes, views, height, width)."""
+        """Return the views from the cache, as (passes, views, height, width)."""
         return np.array([[read_view(file).pixels for file in row] for row in self.passes])
 
 
 def load_samples(entries: Sequence[Entry], card: Card, cache: Path | None = None) -> list[Sample]:
-    """Prints what is left out, and why."""
+    """Return the samples, with their views cached, and print what is left out and why."""
     studies = by_study(entries)
     samples: list[Sample] = []
     dropped: Counter[str] = Counter()
@@ -59,10 +60,12 @@ def load_samples(entries: Sequence[Entry], card: Card, cache: Path | None = None
 
 
 def _study_samples(entries: list[Entry], card: Card, loader: CachingLoader) -> tuple[list[Sample], list[str]]:
+    """Return one study's samples, and a reason for each thing that is left out."""
     study = listed_study(entries)
-    if card.model == "fvnet" and len({entry.view for entry in entries}) < 4:
+    if card.model == "fvnet" and len({entry.view for entry in entries}) < len(View):
         return [], ["studies: a view is missing"]
-    exam = prepare(study.uid, study.images, card.preprocessing, card.accepts, loader).exam
+    prepared = prepare(study.uid, study.images, card.preprocessing, card.accepts, loader)
+    exam = prepared.exam
     reasons = [f"images: {image.reason}" for image in exam.skipped]
     labelled = {entry.view.side: entry for entry in entries if entry.label is not None}
     jobs = plan(exam, {card.model: card})
@@ -73,7 +76,10 @@ def _study_samples(entries: list[Entry], card: Card, loader: CachingLoader) -> t
             passes = tuple(
                 tuple(loader.file(image.path, card.preprocessing) for image in row) for row in rows
             )
-            samples.append(Sample(job.sides, tuple(labelled[side] for side in job.sides), passes))
+            digest = hashlib.sha256(prepared.batch(job.views).data).digest()
+            samples.append(Sample(tuple(labelled[side] for side in job.sides), passes, digest))
         else:
             reasons.append("samples: a breast has no label")
-    return samples, reasons + ([] if jobs else ["studies: a view is missing"])
+    if not jobs:
+        reasons.append("studies: a view is missing")
+    return samples, reasons

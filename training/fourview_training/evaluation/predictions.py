@@ -1,4 +1,4 @@
-"""A run's score for each labelled breast."""
+"""Score each labelled breast with a run, and write the scores as CSV."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,12 +21,8 @@ class Prediction:
     score: float
 
     @property
-    def breast(self) -> tuple[str, str, str]:
-        return self.entry.patient, self.entry.study_id, self.entry.view.side
-
-    @property
     def flagged(self) -> bool:
-        """At the threshold that the run's own validation data gave."""
+        """Return whether the score reaches the threshold that the run's validation data gave."""
         return self.score >= (0.5 if self.run.card.threshold is None else self.run.card.threshold)
 
 
@@ -47,7 +43,8 @@ def write_predictions(predictions: Sequence[Prediction], path: Path) -> None:
             str(p.run.folder),
             p.entry.source,
             p.entry.patient_id,
-            *p.breast[1:],
+            p.entry.study_id,
+            p.entry.view.side,
             p.entry.label,
             p.score,
             int(p.flagged),

@@ -1,11 +1,11 @@
-"""A run's figures: in all, and for each source and subgroup."""
+"""Compute a run's figures: in all, and for each source and subgroup."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from fourview.evaluation.metrics import Estimate, Scores, estimate, patient_weights
+from fourview.evaluation.metrics import Estimate, RankedScores, estimate, patient_weights
 from fourview.types import Frozen
 from fourview_training.evaluation.predictions import Prediction
 
@@ -21,7 +21,7 @@ class Figures(Frozen):
     metrics: Mapping[str, Estimate]
 
 
-class Summary(Figures):
+class RunSummary(Figures):
     run: str
     demo: bool
     seen_patients: int  # evaluated here, and also trained on
@@ -31,8 +31,9 @@ class Summary(Figures):
 
 def summarise(
     name: str, predictions: Sequence[Prediction], seen: int, first: Sequence[Prediction] | None
-) -> Summary:
-    return Summary(
+) -> RunSummary:
+    """Return the run's figures. `first` holds the predictions of the run to compare it with."""
+    return RunSummary(
         **dict(_figures(predictions)),
         run=name,
         demo=predictions[0].run.card.demo,
@@ -57,15 +58,17 @@ def _figures(predictions: Sequence[Prediction]) -> Figures:
 
 
 def _auc_difference(ours: Sequence[Prediction], theirs: Sequence[Prediction]) -> Estimate | None:
-    by_breast = {p.breast: p for p in theirs}
-    if not (shared := [p for p in ours if p.breast in by_breast]):
+    """Return the paired difference on the breasts that both runs scored, if there are any."""
+    by_breast = {p.entry.breast: p for p in theirs}
+    if not (shared := [p for p in ours if p.entry.breast in by_breast]):
         return None
-    left, right = _scores(shared), _scores([by_breast[p.breast] for p in shared])
+    left, right = _scores(shared), _scores([by_breast[p.entry.breast] for p in shared])
     resamples = patient_weights([p.entry.patient for p in shared])
     return estimate([left.measure(weights)["auc"] - right.measure(weights)["auc"] for weights in resamples])
 
 
 def _groups(predictions: Sequence[Prediction]) -> Iterator[tuple[str, list[Prediction]]]:
+    """Yield each subgroup's name, such as "density=C", and its predictions."""
     columns: dict[str, dict[str, list[Prediction]]] = defaultdict(lambda: defaultdict(list))
     for p in predictions:
         fold = {"fold": p.run.folder.name} if p.run.record.held_out_patients else {}
@@ -76,5 +79,5 @@ def _groups(predictions: Sequence[Prediction]) -> Iterator[tuple[str, list[Predi
             yield from ((f"{column}={value}", values[value]) for value in sorted(values))
 
 
-def _scores(predictions: Sequence[Prediction]) -> Scores:
-    return Scores(*np.array([(p.score, p.entry.label, p.flagged) for p in predictions], float).T)
+def _scores(predictions: Sequence[Prediction]) -> RankedScores:
+    return RankedScores(*np.array([(p.score, p.entry.label, p.flagged) for p in predictions], float).T)

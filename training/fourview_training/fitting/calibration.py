@@ -1,4 +1,4 @@
-"""Calibration and the operating point, fitted on validation data."""
+"""Fit the calibration and the operating point on validation data."""
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
@@ -8,7 +8,7 @@ from fourview.types import Array
 
 
 def fit_platt(logits: Array, labels: Array) -> tuple[float, float] | None:
-    """Slope and intercept; None where the logits do not rise with the label."""
+    """Return Platt scaling's slope and intercept, or None if the logits do not rise with the label."""
     positives, negatives = labels.sum(), (1 - labels).sum()
     # Platt's softened targets keep the slope finite when the classes separate.
     targets = np.where(labels, (positives + 1) / (positives + 2), 1 / (negatives + 2))
@@ -20,7 +20,7 @@ def fit_platt(logits: Array, labels: Array) -> tuple[float, float] | None:
 
 
 def operating_point(scores: Array, labels: Array, specificity: float | None = None) -> float:
-    """The threshold with the best Youden index, or the most sensitive one with that specificity."""
+    """Return the threshold with the best Youden index, or the most sensitive one with that specificity."""
     false_rate, true_rate, thresholds = roc_curve(labels, scores, drop_intermediate=False)
     allowed = false_rate <= 1 - specificity + 1e-12 if specificity else None
     best = np.argmax(true_rate - false_rate if allowed is None else np.where(allowed, true_rate, -1))

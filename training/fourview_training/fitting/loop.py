@@ -1,4 +1,4 @@
-"""The training loop, on Lightning."""
+"""Run the training loop, on Lightning."""
 
 import math
 import time
@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning import LightningModule
+from lightning import Callback, LightningModule
+from lightning.pytorch.callbacks import EarlyStopping
 from sklearn.metrics import log_loss, roc_auc_score
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
@@ -21,8 +22,8 @@ from fourview.system.workload import core_count
 from fourview_training.data.batches import EpochSampler, TrainingSet
 from fourview_training.data.samples import Sample
 from fourview_training.fitting.predict import predict
-from fourview_training.models import Network
 from fourview_training.models.contrast import contrastive_loss
+from fourview_training.models.network import Network
 from fourview_training.recipes.recipe import Recipe
 from fourview_training.runs import Epoch
 
@@ -30,6 +31,8 @@ _DECAY_STEPS = 4  # the step schedule halves the rate this often
 
 
 class Fitting(LightningModule):
+    """This module trains a network, and validates it after each epoch as serving would score it."""
+
     def __init__(
         self, network: Network, recipe: Recipe, train: Sequence[Sample], validation: Sequence[Sample]
     ):
@@ -77,6 +80,11 @@ class Fitting(LightningModule):
             schedule = {"scheduler": factors, "interval": "step"}
         return {"optimizer": optimizer, "lr_scheduler": schedule}
 
+    def configure_callbacks(self) -> list[Callback]:
+        if not self.recipe.patience:
+            return []
+        return [EarlyStopping("val_loss", patience=self.recipe.patience, check_on_train_epoch_end=True)]
+
     def on_train_epoch_start(self) -> None:
         self.network.train()
         self._losses: list[float] = []
@@ -109,8 +117,6 @@ class Fitting(LightningModule):
             self.best_weights = {name: value.clone() for name, value in self.network.state_dict().items()}
         self.history.append(epoch)
         self.log("val_loss", epoch.validation_loss)
-        since_best = np.argmin([past.validation_loss for past in reversed(self.history)])
-        self.trainer.should_stop = bool(self.recipe.patience and since_best >= self.recipe.patience)
         if self.trainer.is_global_zero:
             messages.print(
                 f"  epoch {len(self.history)}/{self.recipe.epochs}: loss {epoch.train_loss:.3f}, validation "
@@ -127,7 +133,7 @@ class Fitting(LightningModule):
 
 
 def rate_factor(recipe: Recipe, done: float) -> float:
-    """The learning rate's factor when that share of the steps is done: a warm-up, then decay."""
+    """Return the learning rate's factor when that share of the steps is done: a warm-up, then decay."""
     if done < recipe.warmup:
         return done / recipe.warmup
     after = min((done - recipe.warmup) / (1 - recipe.warmup), 1)

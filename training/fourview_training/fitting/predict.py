@@ -1,4 +1,4 @@
-"""A network's logits for samples, by the rule that serving uses."""
+"""Compute a network's logits for samples, by the rule that serving uses."""
 
 from collections.abc import Iterable
 
@@ -8,12 +8,12 @@ import torch
 from fourview.models.scoring import highest_logits
 from fourview.types import Array
 from fourview_training.data.samples import Sample
-from fourview_training.models import Network
+from fourview_training.models.network import Network
 
 
 @torch.no_grad()
 def run_network(network: Network, views: Array) -> tuple[Array, ...]:
-    """Logits, heat maps and features, in FP32 unless the caller has turned autocast on."""
+    """Return logits, heat maps and features, computed in FP32 unless the caller has turned autocast on."""
     device = next(network.parameters()).device
     return tuple(
         output.float().cpu().numpy() for output in network.eval()(torch.tensor(views, device=device))
@@ -21,5 +21,5 @@ def run_network(network: Network, views: Array) -> tuple[Array, ...]:
 
 
 def predict(network: Network, samples: Iterable[Sample]) -> Array:
-    """(samples, breasts)."""
+    """Return each breast's highest logit over its passes, as (samples, breasts)."""
     return np.array([highest_logits(run_network(network, sample.pixels())[0]) for sample in samples])

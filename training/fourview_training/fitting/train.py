@@ -1,7 +1,7 @@
-"""From a manifest and a recipe to a finished, calibrated run."""
+"""Turn a manifest and a recipe into a finished, calibrated run."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -12,7 +12,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from safetensors.torch import save_file
 
 from fourview.data import splits
-from fourview.data.manifest import read_manifest, write_manifest
+from fourview.data.manifest import Entry, read_manifest, write_manifest
 from fourview.errors import FourviewError
 from fourview.models.card import Card, ModelName
 from fourview.models.scoring import sigmoid
@@ -24,10 +24,11 @@ from fourview_training.fitting.calibration import fit_platt, operating_point
 from fourview_training.fitting.loop import Fitting
 from fourview_training.fitting.predict import predict
 from fourview_training.fitting.trainers import make_trainer
-from fourview_training.models import Network, build
-from fourview_training.pretrained import Pretrained, initialise
+from fourview_training.models.factory import build_network
+from fourview_training.models.network import Network
+from fourview_training.pretrained import Pretrained, load_backbones
 from fourview_training.recipes.recipe import Recipe
-from fourview_training.runs import Record, Run, patient_key
+from fourview_training.runs import Run, RunRecord, patient_key
 
 GATE_EXAMS = 128
 _CHECKPOINT = "last.ckpt"
@@ -35,9 +36,14 @@ _PACKAGES = ("fourview", "torch", "timm", "lightning", "numpy", "opencv-python-h
 
 
 @dataclass(frozen=True)
-class Fold:
-    index: int
-    count: int
+class _Job:
+    """A job holds what all folds of one command share, so that the images are read once."""
+
+    recipe: Recipe
+    card: Card
+    samples: Sequence[Sample]
+    init: Path | None
+    pretrained: Pretrained | None
 
 
 def train(
@@ -45,77 +51,121 @@ def train(
     manifest: Path,
     folder: Path,
     recipe: Recipe,
-    fold: Fold | None = None,
     devices: int = 1,
     cache: Path | None = None,
     init: Path | None = None,
 ) -> None:
-    """An unfinished run in `folder` resumes after its last whole epoch. `init` is a run of `pretrain`."""
+    """Train a run in `folder`, on all but the test split. `init` is a run of `pretrain` to start from.
+
+    An unfinished run resumes after its last whole epoch.
+    """
     if runs.is_finished(folder):
         raise FourviewError(f"{folder} holds a finished run; choose another --out")
+    entries = read_manifest(manifest)
+    listed = splits.listed_splits(entries)
+    job = _load_job(
+        model, [entry for entry in entries if listed[entry.patient] != "test"], recipe, cache, init
+    )
+    validating = {patient for patient, split in listed.items() if split == "validation"}
+    _fit(job, folder, devices, validating=validating)
+
+
+def train_folds(
+    model: ModelName,
+    manifest: Path,
+    folder: Path,
+    recipe: Recipe,
+    count: int,
+    only: int | None = None,
+    devices: int = 1,
+    cache: Path | None = None,
+    init: Path | None = None,
+) -> None:
+    """Train the unfinished ones of `count` folds over all patients, or `only` one, counted from 1."""
+    folders = {n: folder / f"fold-{n}" for n in range(1, count + 1) if only in (None, n)}
+    if all(map(runs.is_finished, folders.values())):
+        raise FourviewError(f"{folder} holds these folds already; choose another --out")
+    entries = read_manifest(manifest)
+    splits.listed_splits(entries)
+    job = _load_job(model, entries, recipe, cache, init)
+    folds = splits.make_folds(_breasts(job.samples), count, recipe.seed)
+    for number, out in folders.items():
+        if not runs.is_finished(out):
+            held_out = folds[number - 1]
+            names = {entry.patient: "test" if entry.patient in held_out else "train" for entry in entries}
+            _fit(job, out, devices, held_out=held_out, fold_rows=splits.with_splits(entries, names))
+
+
+def _load_job(
+    model: ModelName, entries: Sequence[Entry], recipe: Recipe, cache: Path | None, init: Path | None
+) -> _Job:
     pretrained = Pretrained.load(init) if init else None
     if pretrained:
         recipe = recipe.model_copy(update={"backbone": pretrained.settings.backbone, "pretrained": True})
-    entries = read_manifest(manifest)
-    listed = splits.listed_splits(entries)
-    if fold is None:
-        entries = [entry for entry in entries if listed[entry.patient] != "test"]
     card = Card(
         model=model, backbone=recipe.backbone, preprocessing=recipe.preprocessing, accepts=recipe.accepts
     )
-    training, validation, held_out = _divide(load_samples(entries, card, cache), listed, recipe, fold)
-    record = Record(
+    return _Job(recipe, card, load_samples(entries, card, cache), init, pretrained)
+
+
+def _fit(
+    job: _Job,
+    folder: Path,
+    devices: int,
+    validating: Collection[str] = (),
+    held_out: Collection[str] = (),
+    fold_rows: Sequence[Entry] = (),
+) -> None:
+    """Train, calibrate and save one run, without the `held_out` patients."""
+    model, recipe, init = job.card.model, job.recipe, job.init
+    samples = [sample for sample in job.samples if sample.patient not in held_out]
+    training, validation = _split_samples(samples, validating, recipe)
+    record = RunRecord(
         model=model,
         recipe=recipe,
         data_hash=_data_hash([*training, *validation]),
-        seen_patients=_patient_keys([*training, *validation]),
-        init=pretrained,
+        seen_patients=_patient_keys(sample.patient for sample in samples),
+        init=job.pretrained,
         held_out_patients=_patient_keys(held_out),
     )
     resuming = (folder / _CHECKPOINT).exists()
-    if resuming and Record.load(folder) != record:
+    if resuming and not _is_same_run(RunRecord.load(folder), record, [*training, *validation]):
         raise FourviewError(f"{folder} holds an unfinished run with another recipe or other data")
 
     seed_everything(recipe.seed, workers=True, verbose=False)
-    fitting = Fitting(build(model, recipe, download=not (resuming or init)), recipe, training, validation)
+    network = build_network(model, recipe, download=not (resuming or init))
+    fitting = Fitting(network, recipe, training, validation)
     if init and not resuming:
-        initialise(fitting.network, init)
+        load_backbones(network, init)
     checkpoint = ModelCheckpoint(folder, Path(_CHECKPOINT).stem, enable_version_counter=False)
     trainer = make_trainer(recipe.epochs, recipe.mixed_precision, devices, callbacks=[checkpoint])
     if trainer.is_global_zero:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         record.save(folder)
-        if fold:
-            tested = {sample.patient for sample in held_out}
-            names = {entry.patient: "test" if entry.patient in tested else "train" for entry in entries}
-            write_manifest(splits.with_splits(entries, names), folder / "split.csv")
+        if fold_rows:
+            write_manifest(fold_rows, folder / "split.csv")
         verb = "Resuming" if resuming else "Training"
         messages.print(f"{verb} {model} on {len(training)} samples, with {len(validation)} for validation")
     trainer.fit(fitting, ckpt_path=folder / _CHECKPOINT if resuming else None)
     if not trainer.is_global_zero:
         return
 
-    network = fitting.network
     if fitting.best_weights:
         network.load_state_dict(fitting.best_weights)
-    sources = tuple(sorted({entry.source for sample in training for entry in sample.breasts} - {""}))
-    card = _calibrate(network, validation, recipe, card.model_copy(update={"sources": sources}))
+    sources = tuple(sorted({entry.source for entry in _breasts(training)} - {""}))
+    card = _calibrate(network, validation, recipe, job.card.model_copy(update={"sources": sources}))
     update = {"history": tuple(fitting.history), "versions": {name: version(name) for name in _PACKAGES}}
     _save(Run(folder, record.model_copy(update=update), card), network, validation)
 
 
-def _divide(
-    samples: Sequence[Sample], listed: dict[str, str], recipe: Recipe, fold: Fold | None
-) -> tuple[list[Sample], list[Sample], list[Sample]]:
-    """Training, validation and held-out samples, with no patient in two of them."""
-    entries = [entry for sample in samples for entry in sample.breasts]
-    held_out = splits.folds(entries, fold.count, recipe.seed)[fold.index] if fold else set()
-    rest = [entry for entry in entries if entry.patient not in held_out]
-    named = set() if fold else {entry.patient for entry in rest if listed[entry.patient] == "validation"}
-    validating = named or splits.draw(rest, recipe.validation_share, recipe.seed + 1)
-    training = [
-        sample for sample in samples if sample.patient not in held_out and sample.patient not in validating
-    ]
+def _split_samples(
+    samples: Sequence[Sample], listed: Collection[str], recipe: Recipe
+) -> tuple[list[Sample], list[Sample]]:
+    """Return the training and validation samples. Validation patients are drawn unless some are `listed`."""
+    validating = {sample.patient for sample in samples if sample.patient in listed}
+    if not validating:
+        validating = splits.draw_patients(_breasts(samples), recipe.validation_share, recipe.seed + 1)
+    training = [sample for sample in samples if sample.patient not in validating]
     validation = [sample for sample in samples if sample.patient in validating]
     for name, part in (("training", training), ("validation", validation)):
         if {label for sample in part for label in sample.labels} != {0, 1}:
@@ -123,10 +173,11 @@ def _divide(
                 f"the {name} data ({len(part)} samples) needs breasts with and without cancer; "
                 "add patients, or change validation_share"
             )
-    return training, validation, [sample for sample in samples if sample.patient in held_out]
+    return training, validation
 
 
 def _calibrate(network: Network, validation: Sequence[Sample], recipe: Recipe, card: Card) -> Card:
+    """Calibrate the network in place, and return the card with its threshold and score percentiles."""
     labels = np.ravel([sample.labels for sample in validation])
     logits = predict(network, validation).ravel()
     fitted = fit_platt(logits, labels)
@@ -155,12 +206,28 @@ def _save(run: Run, network: Network, validation: Sequence[Sample]) -> None:
 
 
 def _data_hash(samples: Sequence[Sample]) -> str:
-    """Of the labels and of the very pixels that the model sees."""
+    """Return a hash of the patients, their labels and the very pixels that the model sees."""
+    return _hash_samples(samples, lambda sample: sample.pixel_digest)
+
+
+def _is_same_run(stored: RunRecord, wanted: RunRecord, samples: Sequence[Sample]) -> bool:
+    """Return whether an unfinished run is the wanted one. Release 0.1.0 hashed whole views, not digests."""
+    if stored == wanted:
+        return True
+    data_hash = _hash_samples(samples, lambda sample: sample.pixels().tobytes())
+    return stored == wanted.model_copy(update={"data_hash": data_hash})
+
+
+def _hash_samples(samples: Sequence[Sample], content: Callable[[Sample], bytes]) -> str:
     digest = hashlib.sha256()
     for sample in samples:
-        digest.update(repr((sample.patient, sample.labels)).encode() + sample.pixels().tobytes())
+        digest.update(repr((sample.patient, sample.labels)).encode() + content(sample))
     return digest.hexdigest()
 
 
-def _patient_keys(samples: Sequence[Sample]) -> tuple[str, ...]:
-    return tuple(sorted({patient_key(sample.patient) for sample in samples}))
+def _breasts(samples: Iterable[Sample]) -> list[Entry]:
+    return [entry for sample in samples for entry in sample.breasts]
+
+
+def _patient_keys(patients: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(set(map(patient_key, patients))))

@@ -1,4 +1,4 @@
-"""Lightning's trainer, set up for this machine."""
+"""Set Lightning's trainer up for this machine."""
 
 import ctypes
 import logging
@@ -26,7 +26,7 @@ def make_trainer(epochs: int, mixed_precision: bool, devices: int = 1, **options
         accelerator="cuda" if torch.cuda.is_available() else "cpu",
         devices=devices,
         strategy="ddp_find_unused_parameters_true" if devices > 1 else "auto",
-        precision=_mixed() if mixed_precision else "32-true",
+        precision=_mixed_precision() if mixed_precision else "32-true",
         max_epochs=epochs,
         logger=False,
         enable_progress_bar=messages.is_terminal,
@@ -37,14 +37,14 @@ def make_trainer(epochs: int, mixed_precision: bool, devices: int = 1, **options
 
 
 def _reuse_memory() -> None:
-    """glibc gives each large tensor back when it is freed; mapping it anew takes a quarter of a step."""
+    """Stop glibc from unmapping each freed tensor, since mapping it anew takes a quarter of a step."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_MMAP_MAX, 0)
         ctypes.CDLL(None).mallopt(_TRIM_THRESHOLD, -1)
 
 
-def _mixed() -> Literal["bf16-mixed", "16-mixed", "32-true"]:
-    """Only where the hardware has it: emulated bf16 is far slower than FP32."""
+def _mixed_precision() -> Literal["bf16-mixed", "16-mixed", "32-true"]:
+    """Return the mixed precision that the hardware has, if any. Emulated bf16 is far slower than FP32."""
     if torch.cuda.is_available():
         return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
     return "bf16-mixed" if torch.cpu._is_avx512_bf16_supported() else "32-true"

@@ -1,1 +1,1 @@
-"""Self-supervised pre-training on a 3x3 jigsaw puzzle, and the experiment that judges it."""
+"""Pre-train a backbone on a 3x3 jigsaw puzzle, and run the experiment that judges it."""

@@ -1,4 +1,4 @@
-"""The context-free network, and the patch classifier that inherits its backbone."""
+"""Define the context-free network, and the patch classifier that inherits its backbone."""
 
 from abc import ABC, abstractmethod
 
@@ -11,12 +11,12 @@ from torch.utils.data import DataLoader, TensorDataset
 from fourview_training.fitting.trainers import make_trainer
 from fourview_training.jigsaw.puzzle import ORDERS, make_puzzles, tile_size
 from fourview_training.models.backbone import Backbone
-from fourview_training.recipes.jigsaw import Jigsaw
+from fourview_training.recipes.jigsaw import JigsawSettings
 from fourview_training.recipes.recipe import Recipe
 
 
 class PatchNetwork(LightningModule, ABC):
-    def __init__(self, settings: Jigsaw, size: int) -> None:
+    def __init__(self, settings: JigsawSettings, size: int) -> None:
         super().__init__()
         self.settings = settings
         recipe = Recipe(
@@ -41,7 +41,7 @@ class PatchNetwork(LightningModule, ABC):
 class ContextFreeNetwork(PatchNetwork):
     """One backbone sees each tile alone; only the last layer sees them together."""
 
-    def __init__(self, settings: Jigsaw) -> None:
+    def __init__(self, settings: JigsawSettings) -> None:
         super().__init__(settings, tile_size(settings.patch_size))
         self.head = nn.Linear(9 * self.backbone.channels, ORDERS)
 
@@ -55,8 +55,8 @@ class ContextFreeNetwork(PatchNetwork):
         return cross_entropy(self(tiles), numbers)
 
     @torch.no_grad()
-    def solved(self, patches: Tensor, rounds: int = 8) -> float:
-        """The share of random puzzles from these patches that it solves."""
+    def accuracy(self, patches: Tensor, rounds: int = 8) -> float:
+        """Return the share of random puzzles from these patches that the network solves."""
         puzzles = (make_puzzles(patches) for _ in range(rounds))
         return float(
             torch.cat([self(tiles).argmax(1) == numbers for tiles, numbers in puzzles]).float().mean()
@@ -64,12 +64,12 @@ class ContextFreeNetwork(PatchNetwork):
 
 
 class PatchClassifier(PatchNetwork):
-    def __init__(self, settings: Jigsaw) -> None:
+    def __init__(self, settings: JigsawSettings) -> None:
         super().__init__(settings, settings.patch_size)
         self.head = nn.Linear(self.backbone.channels, 1)
 
     def forward(self, patches: Tensor) -> Tensor:
-        """Each position's logit (B, h, w). The mean is the patch's; less the bias, they are Grad-CAM."""
+        """Return logits (B, h, w) whose mean is the patch's logit. Less the bias, they are its Grad-CAM."""
         logits: Tensor = self.head(self.backbone(patches.float()).permute(0, 2, 3, 1)).squeeze(3)
         return logits
 

@@ -1,4 +1,4 @@
-"""Square patches: centred on the lesion, or at random in the lower 80% of the breast."""
+"""Cut square patches: centred on the lesion, or at random in the lower 80% of the breast."""
 
 import re
 import zlib
@@ -17,7 +17,7 @@ from fourview.pixels.preprocess import load_picture, load_view
 from fourview.pixels.settings import Preprocessing
 from fourview.system.progress import messages, progress
 from fourview.types import Array
-from fourview_training.recipes.jigsaw import Jigsaw
+from fourview_training.recipes.jigsaw import JigsawSettings
 
 _OUTLINE = Preprocessing(height=64, width=64, clahe_clip=0, percentiles=(0, 99))
 _MUSCLE = 0.2  # the top of the breast, which is left out
@@ -25,20 +25,21 @@ _MUSCLE = 0.2  # the top of the breast, which is left out
 
 @dataclass(frozen=True)
 class Patches:
-    """One image's. The first shows the lesion, if the manifest says where that is."""
+    """These are one image's patches. The first shows the lesion, if the manifest says where that is."""
 
     entry: Entry
     pixels: Array  # (count, size, size)
 
     @property
     def classifiable(self) -> bool:
-        """A random patch would miss an unlocated lesion, and carry the wrong label."""
+        """Return whether the first patch shows its label. A random one would miss an unlocated lesion."""
         located = "lesion" in self.entry.extra or "mask" in self.entry.extra
         normal = self.entry.label == 0 and self.entry.extra.get("pathology", "normal") == "normal"
         return self.entry.label is not None and (located or normal)
 
 
-def load_patches(entries: Sequence[Entry], settings: Jigsaw) -> list[Patches]:
+def load_patches(entries: Sequence[Entry], settings: JigsawSettings) -> list[Patches]:
+    """Return the patches of each usable image, and print what is left out and why."""
     found, dropped = [], Counter[str]()
     with Loader() as loader:
         futures = [loader.submit(cut_patches, entry.path, _lesion(entry), settings) for entry in entries]
@@ -52,8 +53,8 @@ def load_patches(entries: Sequence[Entry], settings: Jigsaw) -> list[Patches]:
     return found
 
 
-def cut_patches(path: Path, lesion: tuple[float, float] | None, settings: Jigsaw) -> Array:
-    """Turned as views are, with the chest wall on the left."""
+def cut_patches(path: Path, lesion: tuple[float, float] | None, settings: JigsawSettings) -> Array:
+    """Return the image's patches, turned as views are, with the chest wall on the left."""
     view, size = load_view(path, _OUTLINE), settings.patch_size
     place, picture = view.placement, load_picture(path, round(size / settings.patch_share))
     tissue = cv2.erode(view.pixels, np.ones((7, 7), np.uint8)) > 40
@@ -76,7 +77,7 @@ def cut_patches(path: Path, lesion: tuple[float, float] | None, settings: Jigsaw
 
 
 def _lesion(entry: Entry) -> tuple[float, float] | None:
-    """From the column `lesion` ("x y" or "x y width height"), or `mask` (a picture beside the image)."""
+    """Return the lesion's centre, from the `lesion` column ("x y" or "x y width height") or the `mask`."""
     if text := entry.extra.get("lesion"):
         if not re.fullmatch(r"\d+\D+\d+(\D+\d+\D+\d+)?", text) or "." in text:
             raise FourviewError(f"{entry.path}: lesion is {text!r}, not two or four whole numbers")

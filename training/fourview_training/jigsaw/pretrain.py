@@ -14,26 +14,29 @@ from fourview.evaluation.metrics import Estimate, estimate, patient_weights
 from fourview_training.jigsaw.networks import ContextFreeNetwork
 from fourview_training.jigsaw.patches import Patches, load_patches
 from fourview_training.pretrained import Pretrained
-from fourview_training.recipes.jigsaw import Jigsaw
+from fourview_training.recipes.jigsaw import JigsawSettings
 from fourview_training.runs import patient_key
 
 _VALIDATION_SHARE = 0.15
 
 
-def pretrain(manifest: Path, folder: Path, settings: Jigsaw) -> Estimate:
-    """Returns the puzzle accuracy on patients that it did not see. The test split is not used at all."""
+def pretrain(manifest: Path, folder: Path, settings: JigsawSettings) -> Estimate:
+    """Write a pre-trained backbone, and return its puzzle accuracy on patients that it did not see.
+
+    The test split is not used at all.
+    """
     if folder.exists() and any(folder.iterdir()):
         raise FourviewError(f"{folder} is not empty; choose another --out")
     entries = read_manifest(manifest)
     listed = splits.listed_splits(entries)
     images = load_patches([entry for entry in entries if listed[entry.patient] != "test"], settings)
-    unseen = splits.draw([image.entry for image in images], _VALIDATION_SHARE, settings.seed)
+    unseen = splits.draw_patients([image.entry for image in images], _VALIDATION_SHARE, settings.seed)
     if not unseen:
         raise FourviewError("pre-training needs at least four patients")
-    training, validation = divide(images, unseen)
+    training, validation = split_by_patient(images, unseen)
     network = fit_puzzles(training, settings)
-    accuracy = by_patient(
-        validation, [network.solved(torch.from_numpy(image.pixels)) for image in validation]
+    accuracy = mean_by_patient(
+        validation, [network.accuracy(torch.from_numpy(image.pixels)) for image in validation]
     )
     seen = sorted({patient_key(image.entry.patient) for image in training})
     Pretrained(settings=settings, seen_patients=tuple(seen), puzzle_accuracy=accuracy.value).save(
@@ -42,13 +45,14 @@ def pretrain(manifest: Path, folder: Path, settings: Jigsaw) -> Estimate:
     return accuracy
 
 
-def divide(images: Sequence[Patches], unseen: set[str]) -> tuple[list[Patches], list[Patches]]:
+def split_by_patient(images: Sequence[Patches], unseen: set[str]) -> tuple[list[Patches], list[Patches]]:
+    """Return the images of the other patients, and those of the `unseen` ones."""
     return [i for i in images if i.entry.patient not in unseen], [
         i for i in images if i.entry.patient in unseen
     ]
 
 
-def fit_puzzles(images: Sequence[Patches], settings: Jigsaw) -> ContextFreeNetwork:
+def fit_puzzles(images: Sequence[Patches], settings: JigsawSettings) -> ContextFreeNetwork:
     seed_everything(settings.seed, verbose=False)
     network = ContextFreeNetwork(settings)
     network.fit(
@@ -59,7 +63,7 @@ def fit_puzzles(images: Sequence[Patches], settings: Jigsaw) -> ContextFreeNetwo
     return network
 
 
-def by_patient(images: Sequence[Patches], values: Sequence[float]) -> Estimate:
-    """The mean of one value for each image."""
+def mean_by_patient(images: Sequence[Patches], values: Sequence[float]) -> Estimate:
+    """Return the mean of one value for each image, with an interval from resampling the patients."""
     resamples = patient_weights([image.entry.patient for image in images])
     return estimate([float(np.average(values, weights=weights)) for weights in resamples])

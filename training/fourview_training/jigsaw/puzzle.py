@@ -1,4 +1,4 @@
-"""The puzzle: nine tiles with random gaps, in one of 31 orders."""
+"""Make puzzles of nine tiles with random gaps, in one of 31 orders."""
 
 import functools
 import itertools
@@ -13,7 +13,7 @@ _TILE_SHARE = 150 / 170  # of its cell; the rest is the gap, which keeps edges f
 
 @functools.cache
 def permutations() -> Tensor:
-    """The identity, then in turn the order that moves every tile and lies furthest from those chosen."""
+    """Return the orders: the identity, then in turn the one that moves every tile and differs the most."""
     orders = np.array(list(itertools.permutations(range(9))), np.int8)
     chosen = [orders[0]]
     candidates = orders[(orders != orders[0]).all(axis=1)]
@@ -30,7 +30,7 @@ def tile_size(patch_size: int) -> int:
 
 
 def make_puzzles(patches: Tensor) -> tuple[Tensor, Tensor]:
-    """(B, S, S) to shuffled tiles (B, 9, s, s) and the number of each one's order."""
+    """Return shuffled tiles (B, 9, s, s) of the patches (B, S, S), and the number of each one's order."""
     cell, size = patches.shape[1] // 3, tile_size(patches.shape[1])
     numbers = torch.randint(ORDERS, (len(patches),))
     places = permutations()[numbers]

@@ -1,4 +1,4 @@
-"""FV-Net's cross-mammogram dual-pathway attention (equations 5 and 6)."""
+"""Define FV-Net's cross-mammogram dual-pathway attention (equations 5 and 6)."""
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +8,7 @@ from fourview.errors import FourviewError
 
 
 class Pathway(nn.Module):
-    """One side's projections."""
+    """A pathway holds one side's projections."""
 
     def __init__(self, channels: int, heads: int) -> None:
         super().__init__()
@@ -22,7 +22,7 @@ class Pathway(nn.Module):
         nn.init.zeros_(self.out.bias)
 
     def split(self, tokens: Tensor) -> tuple[Tensor, ...]:
-        """(B, L, C) to queries, keys and values, each (B, heads, L, d)."""
+        """Return the queries, keys and values of the tokens (B, L, C), each as (B, heads, L, d)."""
         projected: Tensor = self.qkv(tokens)
         return tuple(map(self.by_head, projected.chunk(3, dim=2)))
 
@@ -43,7 +43,7 @@ class CrossAttention(nn.Module):
         self.right = Pathway(channels, heads)
 
     def forward(self, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
-        """Each side queries the other. Without the residual, a side would hold only the other's values."""
+        """Return each side plus what it reads from the other, whose values alone would otherwise score it."""
         q_left, k_left, v_left = self.left.split(left)
         q_right, k_right, v_right = self.right.split(right)
         return left + self.left.attend(q_left, k_right, v_right), right + self.right.attend(
@@ -52,7 +52,7 @@ class CrossAttention(nn.Module):
 
 
 class PooledAttention:
-    """What one side gains by attending, for when only its mean and one weighted sum are wanted.
+    """This computes the mean and one weighted sum of what attention adds to a side, and nothing else.
 
     Both are linear, so the value and output projections can follow them, on one vector instead of on every
     position. That is exact, and halves the arithmetic.
@@ -69,14 +69,14 @@ class PooledAttention:
         self._value_bias, self._out, self._others = other_biases[2], own.out, other_tokens
 
     def mean(self) -> Tensor:
-        """(B, C)."""
+        """Return the mean over the positions, as (B, C)."""
         gathered = self._attention.mean(2) @ self._others  # (B, heads, C)
         values = (gathered.unsqueeze(2) @ self._value_weight.transpose(1, 2)).flatten(1)
         merged: Tensor = self._out(values + self._value_bias)
         return merged
 
     def weigh(self, weights: Tensor) -> Tensor:
-        """(B, C) to (B, L)."""
+        """Return the sum over the channels, weighted by (B, C), at each position: (B, L)."""
         inner = weights @ self._out.weight
         constant = inner @ self._value_bias.unsqueeze(1) + weights @ self._out.bias.unsqueeze(1)
         by_head = (inner.unflatten(1, (len(self._value_weight), 1, -1)) @ self._value_weight).squeeze(2)

@@ -1,4 +1,4 @@
-"""Any timm network, as a function from grey images to feature maps."""
+"""Wrap any timm network as a function from grey images to feature maps."""
 
 from typing import Any, Self
 
@@ -26,7 +26,7 @@ class Backbone(nn.Module):
                     parameter.requires_grad_(False)
 
     def forward(self, images: Tensor) -> Tensor:
-        """(N, H, W), from 0 to 255, to (N, C, h, w)."""
+        """Return the maps (N, C, h, w) of images (N, H, W) whose values run from 0 to 255."""
         pixels = ((images - _MEAN) / _DEVIATION).unsqueeze(1)
         maps: Tensor = self.net.forward_features(pixels)
         if maps.ndim == 3:  # a transformer's tokens

@@ -1,4 +1,4 @@
-"""The dual-view model: a pathway for the CC view, one for the MLO view, and one fused head."""
+"""Define the dual-view model: a pathway for the CC view, one for the MLO view, and one fused head."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fourview_training.models.backbone import Backbone
-from fourview_training.models.network import Head, Network, group
+from fourview_training.models.network import Head, Network, parameter_group
 from fourview_training.recipes.recipe import Recipe
 
 
@@ -32,7 +32,7 @@ class DualView(Network):
     def parameter_groups(self, recipe: Recipe) -> list[dict[str, Any]]:
         rate = recipe.learning_rate
         return [
-            group(rate, self.cc),
-            group(recipe.mlo_learning_rate or rate, self.mlo),
-            group(recipe.head_learning_rate or rate, self.heads),
+            parameter_group(rate, self.cc),
+            parameter_group(recipe.mlo_learning_rate or rate, self.mlo),
+            parameter_group(recipe.head_learning_rate or rate, self.heads),
         ]

@@ -1,4 +1,4 @@
-"""What both networks share: feature maps, a pooled head for each breast, and Grad-CAM."""
+"""Define what both networks share: feature maps, a pooled head for each breast, and Grad-CAM."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -10,16 +10,16 @@ from torch import Tensor, nn
 
 from fourview_training.recipes.recipe import Recipe
 
-Weigh = Callable[[Tensor], Tensor]
+WeighChannels = Callable[[Tensor], Tensor]
 
 
 def weigh_channels(maps: Tensor, weights: Tensor) -> Tensor:
-    """(B, 2, h, w, C) and (B, 2, C) to (B, 2, h, w)."""
+    """Return the sum of maps (B, 2, h, w, C) over their channels, weighted by (B, 2, C)."""
     return torch.unflatten((maps.flatten(2, 3) @ weights.unsqueeze(3)).squeeze(3), 2, maps.shape[2:4])
 
 
 class Head(nn.Module):
-    """Pooled features to a logit, through an optional hidden layer."""
+    """A head turns pooled features into a logit, through an optional hidden layer."""
 
     def __init__(self, channels: int, hidden: int = 0) -> None:
         super().__init__()
@@ -31,7 +31,7 @@ class Head(nn.Module):
         return logit
 
     def gradient(self, features: Tensor) -> Tensor:
-        """Of the logit with respect to the features, in closed form."""
+        """Return the logit's gradient with respect to the features, in closed form."""
         if self.hidden is None:
             return self.out.weight.expand_as(features)
         active: Tensor = self.hidden(features) > 0
@@ -43,7 +43,7 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def forward_maps(self, views: Tensor) -> Tensor:
-        """(B, V, H, W) uint8 views to (B, 2, h, w, C): FV-Net's two sides, or the two pathways.
+        """Return maps (B, 2, h, w, C) of uint8 views (B, V, H, W): FV-Net's sides, or the two pathways.
 
         The cast to float must come first: TensorRT takes uint8 for nothing else.
         """
@@ -52,25 +52,25 @@ class Network(nn.Module, ABC):
     def parameter_groups(self, recipe: Recipe) -> list[dict[str, Any]]: ...
 
     def pool(self, maps: Tensor) -> Tensor:
-        """(B, breasts, F): a head gets its side's mean, or both pathways' means side by side."""
+        """Return (B, breasts, F): a head gets its side's mean, or both pathways' means side by side."""
         return torch.unflatten(maps.mean((2, 3)).flatten(1), 1, (len(self.heads), -1))
 
     def forward_head(self, features: Tensor) -> Tensor:
         return torch.cat([head(features[:, i]) for i, head in enumerate(self.heads)], dim=1)
 
     def forward(self, views: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """`logit` (B, breasts), `heatmap` (B, V, h, w) and `features` (B, breasts, F).
+        """Return `logit` (B, breasts), `heatmap` (B, V, h, w) and `features` (B, breasts, F).
 
         The heat map is Grad-CAM. Pooling is a mean, so each position has an equal share of the gradient.
         """
-        features, weigh = self.summarise(views)
+        features, weigh = self.forward_pooled(views)
         gradients = torch.cat([head.gradient(features[:, i]) for i, head in enumerate(self._heads())], dim=1)
         heat = weigh(gradients.unflatten(1, (2, -1)))
         heat = heat.relu() / (heat.shape[2] * heat.shape[3])
         return self.forward_head(features), heat.flatten(1, 2).unflatten(1, (views.shape[1], -1)), features
 
-    def summarise(self, views: Tensor) -> tuple[Tensor, Weigh]:
-        """All that inference needs of the maps: their means, and their sum over weighted channels."""
+    def forward_pooled(self, views: Tensor) -> tuple[Tensor, WeighChannels]:
+        """Return all that inference needs: the maps' means, and a function that weighs their channels."""
         maps = self.forward_maps(views)
         return self.pool(maps), partial(weigh_channels, maps)
 
@@ -85,5 +85,6 @@ class Network(nn.Module, ABC):
             head.out.bias.mul_(slope).add_(intercept)
 
 
-def group(rate: float, *modules: nn.Module) -> dict[str, Any]:
+def parameter_group(rate: float, *modules: nn.Module) -> dict[str, Any]:
+    """Return the modules' trainable parameters as an optimizer's group with that learning rate."""
     return {"lr": rate, "params": [p for module in modules for p in module.parameters() if p.requires_grad]}

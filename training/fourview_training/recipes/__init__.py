@@ -1,1 +1,1 @@
-"""The settings of training, and the recipes that ship."""
+"""Define the settings of training, and hold the recipes that ship."""

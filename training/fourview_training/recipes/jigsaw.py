@@ -1,11 +1,11 @@
-"""The settings of pre-training and of its comparison. The defaults are the paper's."""
+"""Define the settings of pre-training and of its comparison. The defaults are the paper's."""
 
 from pydantic import Field
 
 from fourview.types import Frozen
 
 
-class Jigsaw(Frozen):
+class JigsawSettings(Frozen):
     backbone: str = "resnet50.a1_in1k"
     pretrained: bool = True
     patch_share: float = Field(0.22, gt=0, le=1)  # of the image's longer side

@@ -1,4 +1,4 @@
-"""Everything that decides how a model is trained, read from a small TOML file."""
+"""Read everything that decides how a model is trained from a small TOML file."""
 
 import tomllib
 from collections.abc import Sequence
@@ -76,11 +76,12 @@ def recipe_names() -> list[str]:
 
 
 def load_recipe(model: ModelName, name: str = "default", overrides: Sequence[str] = ()) -> Recipe:
-    """`name` is a shipped recipe or a file; `paper` means that model's paper. Overrides are KEY=VALUE."""
+    """Return the shipped recipe or the file that `name` names; `paper` means that model's paper."""
     return load_settings(Recipe, f"{model}-paper" if name == "paper" else name, overrides)
 
 
 def load_settings(kind: type[T], name: str, overrides: Sequence[str]) -> T:
+    """Return the named settings, changed by `overrides` of the form KEY=VALUE."""
     settings = _read(name)
     for override in overrides:
         key, equals, value = (part.strip() for part in override.partition("="))

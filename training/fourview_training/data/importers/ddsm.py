@@ -1,4 +1,4 @@
-"""The two editions of the DDSM film collection."""
+"""Import the two editions of the DDSM film collection."""
 
 import re
 from collections import defaultdict
@@ -7,15 +7,15 @@ from pathlib import Path, PureWindowsPath
 
 from fourview.data.manifest import SIDE_WORDS
 from fourview.data.sheets import Row, read_sheet
-from fourview_training.data.importers.common import Found, by_stem, find_sheets, image_files, listed_image
+from fourview_training.data.importers.common import Imported, by_stem, find_sheets, image_files, listed_image
 
 _STATUS = {"normal": "normal", "benign": "benign", "cancer": "malignant"}
 _PATHOLOGY = {"malignant": "malignant", "benign": "benign", "benign_without_callback": "benign"}
 _FULL_IMAGE = re.compile(r"(?:Mass|Calc)-(?:Training|Test)_(P_\d+_(?:LEFT|RIGHT)_(?:CC|MLO))(?!_\d)", re.I)
 
 
-def mini_ddsm(root: Path) -> Iterator[Found]:
-    """`Status` describes a case. A breast has its lesion only if a mask or OVERLAY puts one there."""
+def mini_ddsm(root: Path) -> Iterator[Imported]:
+    """Yield Mini-DDSM's images. `Status` describes a case, so masks and OVERLAY files label the breasts."""
     files = by_stem(root)
     rows = read_sheet(find_sheets(root, r"DataWMask\.(xlsx|csv)")[0], ("filename", "view", "side", "status"))
     found = defaultdict(set)
@@ -44,8 +44,8 @@ def mini_ddsm(root: Path) -> Iterator[Found]:
         )
 
 
-def cbis_ddsm(root: Path) -> Iterator[Found]:
-    """A row is a lesion. A breast has cancer if any sheet, mass or calcification, says so."""
+def cbis_ddsm(root: Path) -> Iterator[Imported]:
+    """Yield an image for each lesion's row. A breast has cancer if any of the sheets says so."""
     files = {
         match[1].upper(): path
         for path in image_files(root)
@@ -62,7 +62,7 @@ def cbis_ddsm(root: Path) -> Iterator[Found]:
         found[row["patient_id"], row.choice(columns[1], SIDE_WORDS)].add(row.choice("pathology", _PATHOLOGY))
     for row, split in rows:
         patient, side = row["patient_id"], row.choice(columns[1], SIDE_WORDS)
-        path = files.get(f"{patient}_{'LEFT' if side == 'L' else 'RIGHT'}_{row['image_view']}".upper())
+        path = files.get(f"{patient}_{side.word}_{row['image_view']}".upper())
         pathology = _worst(found[patient, side])
         extra = {"density": row.get("breast_density"), "finding": row.get("abnormality_type"), "split": split}
         yield listed_image(
@@ -79,6 +79,7 @@ def cbis_ddsm(root: Path) -> Iterator[Found]:
 
 
 def _lesion(row: Row, image: Path | None) -> str:
+    """Return the pathology that one view's OVERLAY file or masks show."""
     if image and (overlay := image.with_suffix(".OVERLAY")).exists():
         return "malignant" if b"MALIGNANT" in overlay.read_bytes() else "benign"
     masked = any(row.get(column) not in ("", "-") for column in ("tumour_contour", "tumour_contour2"))

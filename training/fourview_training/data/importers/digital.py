@@ -1,16 +1,24 @@
-"""Digital mammography sets whose sheets name every image."""
+"""Import the digital mammography sets whose sheets name every image."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 from fourview.data.manifest import LABEL_WORDS, SPLIT_WORDS
 from fourview.data.sheets import Row, read_sheet
-from fourview_training.data.importers.common import Dropped, Found, birads, by_stem, find_sheets, listed_image
+from fourview_training.data.importers.common import (
+    Dropped,
+    Imported,
+    birads,
+    by_stem,
+    find_sheets,
+    listed_image,
+)
 
 _SUSPICIOUS = 4  # sets without pathology count BI-RADS 4 and above as cancer, as the FV-Net paper does
 
 
-def vindr(root: Path) -> Iterator[Found]:
+def vindr(root: Path) -> Iterator[Imported]:
+    """Yield VinDr-Mammo's images, with its published split."""
     files = by_stem(root)
     sheet = find_sheets(root, r"breastlevelannotations\.csv")[0]
     for row in read_sheet(sheet, ("study_id", "image_id", "laterality", "view_position", "breast_birads")):
@@ -23,22 +31,23 @@ def vindr(root: Path) -> Iterator[Found]:
         yield listed_image(row, path, study, study, "laterality", "view_position", cancer, **extra)
 
 
-def rsna(root: Path) -> Iterator[Found]:
+def rsna(root: Path) -> Iterator[Imported]:
+    """Yield the images of the RSNA 2023 challenge."""
     files = by_stem(root)
     sheet = find_sheets(root, r"train\.csv")[0]
     for row in read_sheet(sheet, ("patient_id", "image_id", "laterality", "view", "cancer")):
-        if row.get("implant") and row.choice("implant", LABEL_WORDS) == "1":
+        if row.get("implant") and row.choice("implant", LABEL_WORDS) == 1:
             yield Dropped("implant, and the sheet does not say which views are displaced", row.where)
             continue
-        patient, cancer = row["patient_id"], row.choice("cancer", LABEL_WORDS) == "1"
+        patient, cancer = row["patient_id"], row.choice("cancer", LABEL_WORDS) == 1
         extra = {"density": row.get("density"), "site": row.get("site_id"), "machine": row.get("machine_id")}
         yield listed_image(
             row, files.get(row["image_id"]), patient, patient, "laterality", "view", cancer, **extra
         )
 
 
-def inbreast(root: Path) -> Iterator[Found]:
-    """The patient is only in the file's name, and the date tells a patient's exams apart."""
+def inbreast(root: Path) -> Iterator[Imported]:
+    """Yield INbreast's images. The patient is only in the file's name, and the date tells exams apart."""
     files = {
         stem.partition("_")[0]: path for stem, path in by_stem(root).items() if path.suffix.lower() == ".dcm"
     }
@@ -51,8 +60,8 @@ def inbreast(root: Path) -> Iterator[Found]:
         yield listed_image(row, path, patient, study, "laterality", "view", cancer, density=row.get("acr"))
 
 
-def cdd_cesm(root: Path, image_type: str) -> Iterator[Found]:
-    """Subtracted images (CESM) or low-energy ones (DM); one model should not be given both."""
+def cdd_cesm(root: Path, image_type: str) -> Iterator[Imported]:
+    """Yield the subtracted images (CESM) or the low-energy ones (DM). No model should be given both."""
     files = by_stem(root)
     sheet = find_sheets(root, r"Radiologymanualannotations\.(xlsx|csv)")[0]
     outcome = "pathology_classification_follow_up"

@@ -1,4 +1,4 @@
-"""DICOM folders: side and view come from the headers, and labels from a sheet of breasts."""
+"""Import DICOM folders: side and view come from the headers, and labels from a sheet of breasts."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,8 +15,8 @@ from fourview.errors import FourviewError
 from fourview.exams.exam import Exam, assemble
 from fourview.system.progress import progress
 from fourview.system.workload import core_count
-from fourview.types import View
-from fourview_training.data.importers.common import Dropped, Found, find_sheets
+from fourview.types import Side, View
+from fourview_training.data.importers.common import Dropped, Imported, find_sheets
 
 _FILES_A_TASK = 64
 _ACCESSION_NUMBER = 0x00080050
@@ -32,11 +32,12 @@ _ALIASES = {
     }.items()
     for alias in aliases
 }
-_LABELS = LABEL_WORDS | {"malignant": "1", "positive": "1", "benign": "0", "normal": "0", "negative": "0"}
+_LABELS = LABEL_WORDS | {"malignant": 1, "positive": 1, "benign": 0, "normal": 0, "negative": 0}
 _CARRIED = ("source", "density", "finding", "pathology", "site", "machine")
 
 
-def labelled_folder(root: Path, sheet: Path, unlisted_is_negative: bool = False) -> Iterator[Found]:
+def labelled_folder(root: Path, sheet: Path, unlisted_is_negative: bool = False) -> Iterator[Imported]:
+    """Yield each usable image with its breast's label, and each image or row that is dropped."""
     rows = read_sheet(sheet, ("laterality", "label"), _ALIASES)
     key = next((name for name in _KEYS[::-1] if rows and name in rows[0].cells), None)
     if key is None:
@@ -46,23 +47,23 @@ def labelled_folder(root: Path, sheet: Path, unlisted_is_negative: bool = False)
     exams, strays = _read_exams(root)
     skipped = strays + [image for exam in exams for image in exam.skipped]
     yield from (Dropped(image.reason, str(image.path)) for image in skipped)
-    names = {image: _name(image, key) for exam in exams for image in exam.images}
-    listed = _match({name for name, _ in labels}, set(names.values()), sheet)
+    header_ids = {image: _header_id(image, key) for exam in exams for image in exam.images}
+    listed = _match_ids({name for name, _ in labels}, set(header_ids.values()), sheet)
     studies = defaultdict(set)
-    for image, name in names.items():
+    for image, name in header_ids.items():
         studies[name].add(image.study_uid)
 
     used = set()
     for exam in exams:
         for view, image in ((view, image) for view, images in exam.views.items() for image in images):
-            breast = (listed.get(names[image], ""), view.side)
+            breast = (listed.get(header_ids[image], ""), view.side)
             row = labels.get(breast)
             used.add(breast)
             if exam.refusal:
                 yield Dropped(exam.refusal, str(image.path))
             elif not row and not (unlisted_is_negative and breast[0]):
                 yield Dropped("the sheet has no label for the breast", str(image.path))
-            elif key == "patient_id" and len(studies[names[image]]) > 1:
+            elif key == "patient_id" and len(studies[header_ids[image]]) > 1:
                 yield Dropped(
                     "the patient has several studies; add a study_id or accession column", str(image.path)
                 )
@@ -73,15 +74,18 @@ def labelled_folder(root: Path, sheet: Path, unlisted_is_negative: bool = False)
     )
 
 
-def cmmd(root: Path) -> Iterator[Found]:
-    """The sheet lists the biopsied breasts; a listed patient's other breast counts as without cancer."""
+def cmmd(root: Path) -> Iterator[Imported]:
+    """Yield CMMD's images. Its sheet lists biopsied breasts, and a patient's other one counts as healthy."""
     return labelled_folder(
         root, find_sheets(root, r"CMMDclinicaldata.*\.(xlsx|csv)")[0], unlisted_is_negative=True
     )
 
 
 def _read_exams(root: Path) -> tuple[list[Exam], list[Image]]:
-    """And the files of no study. Parsing headers takes the interpreter's lock, hence processes."""
+    """Return the exams, and the files that belong to none.
+
+    Headers are read in processes, since parsing them holds the interpreter's lock.
+    """
     strays: list[Image] = []
     studies = defaultdict(list)
     paths = list(walk([root], strays.append))
@@ -93,8 +97,8 @@ def _read_exams(root: Path) -> tuple[list[Exam], list[Image]]:
     return [assemble(uid, images) for uid, images in studies.items()], strays
 
 
-def _by_breast(rows: Sequence[Row], key: str) -> dict[tuple[str, str], Row]:
-    labels: dict[tuple[str, str], Row] = {}
+def _by_breast(rows: Sequence[Row], key: str) -> dict[tuple[str, Side], Row]:
+    labels: dict[tuple[str, Side], Row] = {}
     for row in rows:
         first = labels.setdefault((row[key], row.choice("laterality", SIDE_WORDS)), row)
         if first.choice("label", _LABELS) != row.choice("label", _LABELS):
@@ -104,14 +108,15 @@ def _by_breast(rows: Sequence[Row], key: str) -> dict[tuple[str, str], Row]:
     return labels
 
 
-def _name(image: Image, key: str) -> str:
+def _header_id(image: Image, key: str) -> str:
+    """Return the ID in the image's header that matches the sheet's `key` column."""
     if key == "accession":
         return text(read_file(image.path, _ACCESSION_NUMBER).header, "AccessionNumber")
     return image.patient_id if key == "patient_id" else image.study_uid
 
 
-def _match(in_sheet: set[str], in_headers: set[str], sheet: Path) -> dict[str, str]:
-    """Each header's ID as the sheet spells it: spreadsheets drop leading zeros, and people change case."""
+def _match_ids(in_sheet: set[str], in_headers: set[str], sheet: Path) -> dict[str, str]:
+    """Return each header's ID as the sheet spells it, which may lack leading zeros or differ in case."""
     alike = defaultdict(list)
     for name in in_headers:
         alike[name.lstrip("0").casefold()].append(name)
@@ -130,7 +135,7 @@ def _entry(image: Image, view: View, row: Row | None, key: str) -> Entry:
         extra["split"] = row.choice("split", SPLIT_WORDS)
     # Where the sheet finds studies by another column, it knows the patient better than anonymised headers.
     patient = row.get("patient_id") if row and key != "patient_id" else ""
-    label = int(row.choice("label", _LABELS)) if row else 0
+    label = row.choice("label", _LABELS) if row else 0
     return Entry(
         patient or image.patient_id or image.study_uid, image.study_uid, image.path, view, label, extra
     )

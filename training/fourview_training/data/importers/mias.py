@@ -1,4 +1,4 @@
-"""MIAS: MLO views in pairs, the odd number being a patient's right breast."""
+"""Import MIAS, whose MLO views come in pairs: the odd number is a patient's right breast."""
 
 import re
 from collections import defaultdict
@@ -7,13 +7,13 @@ from pathlib import Path
 
 from fourview.data.manifest import Entry
 from fourview.types import View
-from fourview_training.data.importers.common import Dropped, Found, by_stem, find_sheets
+from fourview_training.data.importers.common import Dropped, Imported, by_stem, find_sheets
 
 _HEIGHT = 1024  # the sheet counts rows from the bottom
 _LINE = re.compile(r"(mdb\d{3})\s+([FGD])\s+([A-Z]+)(?:\s+([BM]))?(?:\s+(\d+)\s+(\d+))?", re.I)
 
 
-def mias(root: Path) -> Iterator[Found]:
+def mias(root: Path) -> Iterator[Imported]:
     files = by_stem(root)
     sheet = find_sheets(root, r"Info\.txt")[0]
     findings = defaultdict(list)

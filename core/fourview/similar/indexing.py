@@ -1,4 +1,4 @@
-"""From a manifest to indexed breasts."""
+"""Put a manifest's breasts into an index, each with its vectors and thumbnail."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,17 +12,17 @@ from fourview.data.studies import listed_study
 from fourview.errors import FourviewError
 from fourview.exams.preparation import Prepared
 from fourview.pixels.loader import Loader
-from fourview.similar.index import Breast, Case, Index
+from fourview.similar.index import Case, Index, IndexedBreast
 from fourview.similar.search import PATHOLOGIES
 from fourview.similar.signatures import Signature
 from fourview.system.progress import progress
 from fourview.types import Side
 
-THUMBNAIL = 96
+THUMBNAIL_WIDTH = 96
 
 
-def build(manifest: Path, path: Path, signature: Signature) -> int:
-    """Add the studies that the index lacks, bar the test split. Returns how many breasts that was."""
+def index_manifest(manifest: Path, path: Path, signature: Signature) -> int:
+    """Add the studies that the index lacks, except the test split, and return the number of new breasts."""
     index = Index(path) if path.exists() else None
     if index:
         require_signature(index, signature)
@@ -39,19 +39,22 @@ def build(manifest: Path, path: Path, signature: Signature) -> int:
 
 
 def require_signature(index: Index, signature: Signature) -> None:
+    """Refuse an index that was built with another signature."""
     if index.signature != signature.name:
         raise FourviewError(
             f"{index.path} was built with {index.signature}, not {signature.name}; build a new index"
         )
 
 
-def read_breasts(entries: Sequence[Entry], signature: Signature) -> list[Breast]:
-    def read(rows: list[Entry]) -> list[Breast]:
+def read_breasts(entries: Sequence[Entry], signature: Signature) -> list[IndexedBreast]:
+    """Return each labelled breast that has the views which the signature needs."""
+
+    def read(rows: list[Entry]) -> list[IndexedBreast]:
         study, labelled = listed_study(rows), {row.view.side: row for row in rows if row.label is not None}
         prepared = signature.prepare(study.uid, study.images, loader)
         vectors = {side: found for side, found in signature.vectors(prepared).items() if side in labelled}
         return [
-            Breast(_case(labelled[side], side), found, thumbnail(prepared, side))
+            IndexedBreast(_case(labelled[side], side), found, thumbnail(prepared, side))
             for side, found in vectors.items()
         ]
 
@@ -65,15 +68,14 @@ def read_breasts(entries: Sequence[Entry], signature: Signature) -> list[Breast]
 
 
 def thumbnail(prepared: Prepared, side: Side) -> bytes:
-    """The CC view above the MLO view, as PNG."""
+    """Return a small PNG of the CC view above the MLO view."""
     views = np.vstack(prepared.batch(side.views)[0])
-    return cv2.imencode(".png", cv2.resize(views, (THUMBNAIL, 2 * THUMBNAIL), interpolation=cv2.INTER_AREA))[
-        1
-    ].tobytes()
+    small = cv2.resize(views, (THUMBNAIL_WIDTH, 2 * THUMBNAIL_WIDTH), interpolation=cv2.INTER_AREA)
+    return cv2.imencode(".png", small)[1].tobytes()
 
 
 def _case(entry: Entry, side: Side) -> Case:
-    pathology = entry.extra.get("pathology", PATHOLOGIES[2 * (entry.label or 0)]).lower()
+    pathology = entry.extra.get("pathology", "malignant" if entry.label else "normal").lower()
     if pathology not in PATHOLOGIES or (pathology == "malignant") != entry.label:
         raise FourviewError(
             f"{entry.path}: pathology must be normal, benign or malignant, and agree with the label"

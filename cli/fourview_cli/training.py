@@ -1,4 +1,4 @@
-"""`fourview pretrain`, `train`, `evaluate` and `export`."""
+"""Define `fourview pretrain`, `train`, `evaluate` and `export`."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -25,10 +25,10 @@ def pretrain(
     from fourview_training.jigsaw import compare as comparison
     from fourview_training.jigsaw import pretrain as pretraining
     from fourview_training.jigsaw.puzzle import ORDERS
-    from fourview_training.recipes.jigsaw import Jigsaw
+    from fourview_training.recipes.jigsaw import JigsawSettings
     from fourview_training.recipes.recipe import load_settings
 
-    settings = load_settings(Jigsaw, recipe, set_ or ())
+    settings = load_settings(JigsawSettings, recipe, set_ or ())
     if compare:
         print_comparison(comparison.compare(data, out, settings))
     else:
@@ -52,28 +52,14 @@ def train(
     """Train and calibrate a model on a manifest."""
     from fourview_training.fitting import train as training
     from fourview_training.recipes.recipe import load_recipe
-    from fourview_training.runs import is_finished
 
     settings = load_recipe(model, recipe, set_ or ())
     if fold and fold > (folds or 0):
         raise FourviewError("--fold must be one of --folds")
-    if not folds:
-        training.train(model, data, out, settings, None, devices, cache, init)
-        return
-    numbers = [n for n in ([fold] if fold else range(1, folds + 1)) if not is_finished(out / f"fold-{n}")]
-    if not numbers:
-        raise FourviewError(f"{out} holds these folds already; choose another --out")
-    for number in numbers:
-        training.train(
-            model,
-            data,
-            out / f"fold-{number}",
-            settings,
-            training.Fold(number - 1, folds),
-            devices,
-            cache,
-            init,
-        )
+    if folds:
+        training.train_folds(model, data, out, settings, folds, fold, devices, cache, init)
+    else:
+        training.train(model, data, out, settings, devices, cache, init)
 
 
 def evaluate(
@@ -85,7 +71,7 @@ def evaluate(
 ) -> None:
     """Judge runs on the test split, and compare each with the first."""
     from fourview_cli.tables import print_evaluations
-    from fourview_training.evaluation import evaluate_runs
+    from fourview_training.evaluation.evaluate import evaluate_runs
     from fourview_training.evaluation.report import write_report
 
     evaluations = evaluate_runs(runs, data, cache)

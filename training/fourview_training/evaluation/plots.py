@@ -1,4 +1,4 @@
-"""The report's pictures, as data URLs."""
+"""Draw the report's pictures, as data URLs."""
 
 import base64
 import io
@@ -12,16 +12,17 @@ from sklearn.calibration import calibration_curve
 from sklearn.metrics import roc_curve
 
 from fourview.models.heatmaps import overlay, spread
-from fourview_training.evaluation import Evaluation
+from fourview_training.evaluation.evaluate import Evaluation
 from fourview_training.evaluation.predictions import Prediction
 from fourview_training.fitting.predict import run_network
-from fourview_training.models import Network
+from fourview_training.models.network import Network
 
 _EXAMPLES = 2  # of each kind
 _EXAMPLE_SIZE = (256, 256)
 
 
 def curves(evaluations: Sequence[Evaluation]) -> str:
+    """Return one picture of the ROC, calibration and learning curves."""
     figure = Figure((13, 4.2), layout="constrained")
     roc, calibration, learning = figure.subplots(1, 3)
     for number, evaluation in enumerate(evaluations):
@@ -39,8 +40,8 @@ def curves(evaluations: Sequence[Evaluation]) -> str:
             learning.plot(
                 epochs, [epoch.validation_loss for epoch in run.record.history], ".-", color=f"C{number}"
             )
-    _finish(roc, "ROC", "1 - specificity", "sensitivity")
-    _finish(calibration, "Calibration", "mean score", "share with cancer")
+    _label_axes(roc, "ROC", "1 - specificity", "sensitivity")
+    _label_axes(calibration, "Calibration", "mean score", "share with cancer")
     learning.set(
         title="Learning (dotted: training; solid: validation)", xlabel="epoch", ylabel="cross-entropy"
     )
@@ -49,7 +50,7 @@ def curves(evaluations: Sequence[Evaluation]) -> str:
 
 
 def examples(evaluation: Evaluation) -> Iterator[tuple[str, str]]:
-    """Captions and Grad-CAM pictures: the surest cancers, the worst misses and the worst false alarms."""
+    """Yield captions and Grad-CAM pictures of the surest cancers, worst misses and worst false alarms."""
     ranked = sorted(evaluation.predictions, key=lambda p: -p.score)
     cancers, others = ([p for p in ranked if p.entry.label == label] for label in (1, 0))
     networks = {}
@@ -76,7 +77,7 @@ def _grad_cam(prediction: Prediction, network: Network) -> str:
     return _data_url(cv2.imencode(".png", np.hstack(pictures)[..., ::-1])[1].tobytes())
 
 
-def _finish(axes: Axes, title: str, across: str, up: str) -> None:
+def _label_axes(axes: Axes, title: str, across: str, up: str) -> None:
     axes.plot([0, 1], [0, 1], color="0.7", linewidth=1, label="chance" if title == "ROC" else "ideal")
     axes.set(title=title, xlabel=across, ylabel=up)
     axes.legend(loc="lower right")

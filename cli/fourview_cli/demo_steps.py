@@ -1,4 +1,4 @@
-"""The steps of `fourview demo`."""
+"""Run the steps of `fourview demo`: train on phantoms, serve, send a study and print its report."""
 
 import queue
 import shutil
@@ -18,6 +18,7 @@ from fourview.result import DEMO_NOTICE, RESEARCH_NOTICE
 from fourview.system.progress import messages
 from fourview.triton.installation import find_triton
 from fourview.triton.process import free_ports
+from fourview.types import Side, View
 from fourview_cli.running import running_service, stop_signal
 from fourview_export.publish import publish
 from fourview_gateway.outbound.report import read_scores
@@ -29,22 +30,29 @@ from fourview_training.data.samples import load_samples
 from fourview_training.fitting.predict import predict
 from fourview_training.fitting.train import train
 from fourview_training.recipes.recipe import load_recipe
-from fourview_training.runs import Record, Run, is_finished
+from fourview_training.runs import Run, RunRecord, is_finished
 
 _TRAINING_SEEDS, _UNSEEN_SEEDS, _SENT_SEED = range(160), range(1000, 1040), 2000
 _PORTS = ("dicom_port", "http_port", "triton_http_port", "triton_grpc_port", "triton_metrics_port")
-_KEPT = (("", ""), ("L", ""), ("LR", ""), ("L", "R"), ("", "MLO"))  # lesions, and which views are not sent
+# The further studies of `--keep`: each one's sides with a lesion, and the views that are sent.
+_MORE_STUDIES = (
+    ((), tuple(View)),
+    ((Side.L,), tuple(View)),
+    ((Side.L, Side.R), tuple(View)),
+    ((Side.L,), Side.L.views),
+    ((), (View.LCC, View.RCC)),
+)
 
 
 def build_models(folder: Path, overrides: Sequence[str]) -> Path:
-    """Runs that an earlier demo made with the same recipe are used again. Returns the repository."""
+    """Train and export both models, and return the repository. An earlier demo's runs are used again."""
     recipes = {model: load_recipe(model, "demo", overrides) for model in MODELS}
     repository, cache = folder / "model_repository", folder / "cache"
     manifest = write_data_set(folder / "phantoms", _TRAINING_SEEDS)
     unseen = read_manifest(write_data_set(folder / "unseen", _UNSEEN_SEEDS))
     for model, recipe in recipes.items():
         out = folder / "runs" / model
-        if (out / "run.json").exists() and Record.load(out).recipe != recipe:
+        if (out / "run.json").exists() and RunRecord.load(out).recipe != recipe:
             raise FourviewError(f"{folder} holds a demo with other options; choose another --dir")
         if not is_finished(out):
             train(model, manifest, out, recipe, cache=cache)
@@ -60,6 +68,7 @@ def build_models(folder: Path, overrides: Sequence[str]) -> Path:
 
 
 def serve_and_send(folder: Path, repository: Path, keep: bool) -> None:
+    """Start a gateway and an archive, send a phantom study, and print the report that comes back."""
     reports: queue.Queue[Dataset] = queue.Queue()
 
     def on_report(event: evt.Event) -> int:
@@ -84,7 +93,7 @@ def serve_and_send(folder: Path, repository: Path, keep: bool) -> None:
         messages.print(f"Starting the gateway, with the {settings.engine} engine")
         with running_service(settings):
             messages.print("Sending a phantom study over DICOM, with a lesion in the right breast")
-            _send([entry.path for entry in write_exam(folder / "study", _SENT_SEED, "R")], settings)
+            _send([entry.path for entry in write_exam(folder / "study", _SENT_SEED, [Side.R])], settings)
             _print_report(reports, folder)
             if keep:
                 _keep_serving(state, settings)
@@ -123,10 +132,11 @@ def _print_report(reports: queue.Queue[Dataset], folder: Path) -> None:
 
 
 def _keep_serving(scratch: Path, settings: Settings) -> None:
+    """Send a few more studies for the console to show, and wait for Ctrl-C."""
     stop = stop_signal()
-    for seed, (lesions, unsent) in enumerate(_KEPT, _SENT_SEED + 1):
+    for seed, (lesions, views) in enumerate(_MORE_STUDIES, _SENT_SEED + 1):
         entries = write_exam(scratch / "sent", seed, lesions)
-        _send([entry.path for entry in entries if not (unsent and unsent in entry.view)], settings)
+        _send([entry.path for entry in entries if entry.view in views], settings)
     print(
         f"\nThe console is at {settings.http_url}, and DICOM at port {settings.dicom_port}. Ctrl-C stops.",
         flush=True,

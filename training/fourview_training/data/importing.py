@@ -1,0 +1,57 @@
+"""Turn a downloaded data set, or a DICOM folder with a label sheet, into manifest rows."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from fourview.data import splits
+from fourview.data.manifest import Entry
+from fourview.errors import FourviewError
+from fourview_training.data.importers import ddsm, digital, folders, mias
+from fourview_training.data.importers.common import Dropped, Imported
+
+_IMPORTERS: dict[str, Callable[[Path], Iterator[Imported]]] = {
+    "mini-ddsm": ddsm.mini_ddsm,
+    "cbis-ddsm": ddsm.cbis_ddsm,
+    "mias": mias.mias,
+    "vindr": digital.vindr,
+    "rsna": digital.rsna,
+    "inbreast": digital.inbreast,
+    "cdd-cesm": lambda root: digital.cdd_cesm(root, "CESM"),
+    "cdd-cesm-low-energy": lambda root: digital.cdd_cesm(root, "DM"),
+    "cmmd": folders.cmmd,
+}
+KINDS = (*_IMPORTERS, "dicom")
+
+
+def import_data(
+    kind: str, root: Path, labels: Path | None = None, source: str = ""
+) -> tuple[list[Entry], list[Dropped]]:
+    """Return the manifest's rows, and what was dropped. `labels` is the sheet of the `dicom` kind."""
+    if kind not in KINDS:
+        raise FourviewError(f"no importer for {kind!r}; choose one of {', '.join(KINDS)}")
+    if not root.is_dir():
+        raise FourviewError(f"no such folder: {root}")
+    if (kind == "dicom") != (labels is not None):
+        raise FourviewError("--labels SHEET goes with the dicom importer, which needs it")
+    found = list(folders.labelled_folder(root, labels) if labels else _IMPORTERS[kind](root))
+    source = source or kind.removesuffix("-low-energy")
+    entries = [replace(e, extra={"source": source, **e.extra}) for e in found if isinstance(e, Entry)]
+    if labels:
+        splits.listed_splits(entry for entry in entries if "split" in entry.extra)
+    return _label_breasts(entries), [item for item in found if isinstance(item, Dropped)]
+
+
+def hold_out_test(entries: Sequence[Entry], share: float, seed: int) -> list[Entry]:
+    """Keep a published test split, moving its patients into it whole; without one, draw it."""
+    test = {entry.patient for entry in entries if entry.extra.get("split") == "test"}
+    test = test or splits.draw_patients(entries, share, seed)
+    listed = {entry.patient: entry.extra.get("split", "train") for entry in entries}
+    return splits.with_splits(entries, listed | dict.fromkeys(test, "test")) if test else list(entries)
+
+
+def _label_breasts(entries: Sequence[Entry]) -> list[Entry]:
+    """Return one entry for each file, with a cancer seen in one view marked in all of the breast's."""
+    cancers = {entry.breast for entry in entries if entry.label}
+    unique = {entry.path: entry for entry in entries}.values()
+    return [replace(e, label=int(e.breast in cancers)) for e in unique]
