@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 Paths = Annotated[
-    list[Path], Argument(help="DICOM files, folders of them, or manifests.", show_default=False)
+    list[Path], Argument(help="DICOM files, folders, zips, a DICOMDIR, or manifests.", show_default=False)
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object a line.")]
 Data = Annotated[Path, Option("--data", help="The manifest.")]

@@ -12,7 +12,7 @@ from fourview.errors import FourviewError
 from fourview_cli.options import Json, Paths, Repository
 
 if TYPE_CHECKING:
-    from fourview.data.studies import Study
+    from fourview.data.studies import StudyFiles
     from fourview.result import Selection
 
 
@@ -23,7 +23,7 @@ def inspect(
     repository: Annotated[Path | None, Option(help="Use its model's settings, not the defaults.")] = None,
 ) -> None:
     """Show which image fills which view, and what is skipped and why. Needs no model."""
-    with _lasting():
+    with _without_garbage_collection():
         import cv2
 
         from fourview.exams.preparation import prepare
@@ -35,7 +35,7 @@ def inspect(
         from fourview.system.threads import ahead, thread_pool
         from fourview_cli.tables import print_selection
 
-    def select(study: "Study") -> "Selection":
+    def select(study: "StudyFiles") -> "Selection":
         if cards:
             prepared = prepare_for(study.uid, study.images, cards, loader)
         else:
@@ -48,7 +48,10 @@ def inspect(
     with Loader() as loader, thread_pool(loader.workers) as pool:
         for future in ahead((pool.submit(select, study) for study in find_or_fail(paths)), loader.workers):
             selection = future.result()
-            print(selection.model_dump_json(), flush=True) if json else print_selection(selection)
+            if json:
+                print(selection.model_dump_json(), flush=True)
+            else:
+                print_selection(selection)
 
 
 def score(
@@ -63,7 +66,7 @@ def score(
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Score on that Ray cluster.")] = None,
 ) -> None:
     """Score files, folders or whole archives, without a server."""
-    with _lasting():
+    with _without_garbage_collection():
         import cv2
 
         from fourview.api import Options, iter_scores, write_scores
@@ -80,10 +83,13 @@ def score(
         return
     with closing(iter_scores(paths, **options)) as results:
         for result in results:
-            print(result.model_dump_json(), flush=True) if json else print_result(result)
+            if json:
+                print(result.model_dump_json(), flush=True)
+            else:
+                print_result(result)
 
 
-def find_or_fail(paths: list[Path]) -> Iterator["Study"]:
+def find_or_fail(paths: list[Path]) -> Iterator["StudyFiles"]:
     from fourview.data.studies import Studies, report_stray
 
     with closing(Studies(paths, report_stray)) as studies:
@@ -92,8 +98,8 @@ def find_or_fail(paths: list[Path]) -> Iterator["Study"]:
 
 
 @contextmanager
-def _lasting() -> Iterator[None]:
-    """What is imported here lives until the exit, so the collector is spared from walking it."""
+def _without_garbage_collection() -> Iterator[None]:
+    """Keep the collector from ever walking what is imported here, which lives until the exit."""
     gc.disable()
     yield
     gc.freeze()

@@ -27,7 +27,7 @@ class Options(TypedDict, total=False):
 
 
 def score(paths: AnyPath | Iterable[AnyPath], **options: Unpack[Options]) -> list[Result]:
-    """A result for each study among these DICOM files, folders and manifests.
+    """A result for each study among these DICOM files, folders, zips and manifests.
 
     Give `repository`, or `engine="grpc://host:port"`. `ray` names a cluster to score on, and `progress`
     shows a bar. A file that belongs to no study is named on standard error. Raises FourviewError if

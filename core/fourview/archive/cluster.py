@@ -15,7 +15,7 @@ import ray
 
 from fourview import __version__
 from fourview.archive.scorer import Models, Promise, Scorer, Start
-from fourview.data.studies import Study
+from fourview.data.studies import StudyFiles
 from fourview.errors import FourviewError
 from fourview.models.scoring import is_demo, unscored
 from fourview.result import Result, Selection
@@ -34,8 +34,8 @@ def on_cluster(address: str, models: Models) -> Iterator[Start]:
             stack.callback(ray.shutdown)
         task, described = ray.remote(num_cpus=1, max_retries=_RETRIES)(_score), models.model_dump_json()
 
-        def start(study: Study) -> Promise:
-            seen = [*filter(os.path.exists, study.paths)]
+        def start(study: StudyFiles) -> Promise:
+            seen = [*filter(os.path.exists, study.paths_on_disk)]
             return partial(wait, study.uid, task.remote(__version__, described, study, seen))
 
         def wait(uid: str, started: "ray.ObjectRef[Result]") -> Result:
@@ -67,7 +67,7 @@ def _connect(address: str) -> None:
         raise FourviewError(f"cannot join a Ray cluster at {address}: {error}") from None
 
 
-def _score(version: str, models: str, study: Study, seen: Sequence[Path]) -> Result:
+def _score(version: str, models: str, study: StudyFiles, seen: Sequence[Path]) -> Result:
     """Runs on a node. A file that only this node lacks must not pass for a bad file."""
     if version != __version__:
         raise FourviewError(f"{socket.gethostname()} has fourview {__version__}, not {version}")

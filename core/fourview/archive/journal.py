@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fourview import __version__
 from fourview.archive.scorer import Promise, Start
-from fourview.data.studies import Study
+from fourview.data.studies import StudyFiles
 from fourview.errors import Cause, FourviewError, database_errors
 from fourview.models.engine import Cards
 from fourview.result import Result
@@ -47,9 +47,9 @@ class Journal:
             self.close()
             raise
 
-    def promise(self, study: Study, start: Start) -> Promise:
+    def promise(self, study: StudyFiles, start: Start) -> Promise:
         """Starts scoring the study only if it must be."""
-        files = sorted(map(repr, zip(study.files, map(_state, study.paths), strict=True)))
+        files = sorted(map(repr, zip(study.files, map(_state, study.paths_on_disk), strict=True)))
         key = hashlib.sha256(repr((self._models, study.uid, files)).encode()).digest()
         if row := self._execute("SELECT result FROM results WHERE key = ?", key).fetchone():
             self.recalled += 1

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from fourview.data.studies import Study
+from fourview.data.studies import StudyFiles
 from fourview.errors import EngineError
 from fourview.exams.preparation import Prepared
 from fourview.models.engine import Cards
@@ -15,7 +15,7 @@ from fourview.system.workload import Workload
 from fourview.types import Frozen
 
 Promise = Callable[[], Result]  # waits for it
-Start = Callable[[Study], Promise]
+Start = Callable[[StudyFiles], Promise]
 
 
 class Models(Frozen):
@@ -34,7 +34,7 @@ class Scorer:
         self._engine = open_engine(models.engine, models.repository, workload)
         self._loader = Loader(workload.lanes * workload.threads)
 
-    def score(self, study: Study) -> Result:
+    def score(self, study: StudyFiles) -> Result:
         """A study that the model fails on gets a reason. A model that fails on all ends the job."""
         try:
             prepared = prepare_for(study.uid, study.images, self._cards, self._loader)

@@ -4,6 +4,7 @@ from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code, snomed_mapping
 
 from fourview.dicom.describe import describe
+from fourview.dicom.file import data_set
 from fourview.dicom.labels import MODIFIER_CODES, VIEW_CODES, read_side
 from fourview.exams.exam import assemble
 from fourview_training.data.mammogram import code_item
@@ -11,6 +12,9 @@ from tests.support.phantoms import changed, exam, rejection_note, save
 
 NO_VIEW = {"ViewPosition": None, "ViewCodeSequence": None}
 NO_LABEL = NO_VIEW | {"ImageLaterality": None}
+CAPTURE = {"SOPClassUID": uid.SecondaryCaptureImageStorage}
+TOMO_2D = {"ImageType": ["DERIVED", "PRIMARY", "TOMO_2D", "LEFT"]}
+VOLUME = data_set(ReferencedSOPClassUID=uid.BreastTomosynthesisImageStorage)
 
 
 @pytest.fixture
@@ -28,6 +32,7 @@ def test_our_code_tables_agree_with_the_standards():
     for code in codes.cid4014.concepts.values():
         assert VIEW_CODES[code.value] == VIEW_CODES[snomed_mapping["SCT"][code.value]]
     standard = {code.value: code.meaning.lower() for code in codes.cid4015.concepts.values()}
+    assert set(standard) <= set(MODIFIER_CODES)
     for value, name in MODIFIER_CODES.items():
         assert name in standard[snomed_mapping["SRT"].get(value, value)]
 
@@ -41,7 +46,6 @@ def test_our_code_tables_agree_with_the_standards():
             for scheme in ("SRT", "SNM3", "99SDM")
         ),
         (coded(Code("7", "99LOCAL", "medio-lateral oblique")), "LMLO", "ViewCodeSequence"),
-        (coded(codes.cid4014.CranioCaudal, codes.cid4015.NippleInProfile), "LCC", "ViewCodeSequence"),
         (NO_VIEW | {"ViewPosition": "mlo"}, "LMLO", "ViewPosition"),
         (NO_LABEL | {"ViewPosition": "RCC"}, "RCC", "ViewPosition"),
         (NO_LABEL | {"ViewPosition": "L MLO"}, "LMLO", "ViewPosition"),
@@ -56,6 +60,23 @@ def test_our_code_tables_agree_with_the_standards():
         ({"Laterality": "B"}, "LCC", "ViewCodeSequence"),
         ({"SeriesDescription": "SCREENING TOMO SYNTHESIS"}, "LCC", "ViewCodeSequence"),
         ({"SeriesDescription": "R MLO"}, "LCC", "ViewCodeSequence"),
+        *(
+            ({keyword: name}, "LCC", "ViewCodeSequence")
+            for keyword in ("SeriesDescription", "ProtocolName")
+            for name in (
+                "MG Diagnostic Left incl. magnification",
+                "Mammographie beidseits + Spot",
+                "Unilateral with spot XCCL",
+                "Post-biopsy clip check",
+                "CC, MLO, rolled",
+                "Breast 2D & V-Preview",
+                "Bilateral tomo slices",
+                "CC S",
+                "Mammella S CC",
+            )
+        ),
+        ({"SeriesDescription": "L CC", "ProtocolName": "Spot"}, "LCC", "ViewCodeSequence"),
+        (CAPTURE | {"SeriesDescription": "Screening with CAD and tomo"}, "LCC", "ViewCodeSequence"),
         ({"ImageType": ["DERIVED", "PRIMARY"]}, "LCC", "ViewCodeSequence"),
         ({"SOPClassUID": uid.ComputedRadiographyImageStorage, "Modality": "CR"}, "LCC", "ViewCodeSequence"),
         (
@@ -85,7 +106,26 @@ def test_recognised(described, attributes, view, source):
         *((NO_VIEW | {"ViewPosition": name}, f"{name} view") for name in ("ML", "LM", "XCCL", "LMO")),
         (NO_VIEW | {"ViewPosition": "LML"}, "ML view"),
         (coded(codes.cid4014.CranioCaudalExaggeratedLaterally), "XCCL view"),
-        (coded(Code("Y-X1770", "SNM3", "cranio-caudal exaggerated laterally")), "XCC view"),
+        (coded(Code("Y-X1770", "SNM3", "")) | {"ViewPosition": "XCCL"}, "XCCL view, not"),
+        (coded(Code("Y-X1771", "SNM3", "")), "XCCM view"),
+        (coded(Code("R-102CF", "SRT", "")) | {"ViewPosition": "XCCM"}, "XCC view, not"),
+        (coded(Code("3", "99LOCAL", "Exaggerated CC, lateral")), "XCCL view"),
+        *(
+            ({"SeriesDescription": name}, "spot")
+            for name in ("Spot", "LT SPOT VIEWS", "SPOT W MAG", "L CC S")
+        ),
+        ({"SeriesDescription": "DIAG MAMMO L CC WITH SPOT"}, "spot"),
+        ({"SeriesDescription": "L CC", "ProtocolName": "L CC SPOT"}, "spot"),
+        ({"SeriesDescription": "MAMMO DIAG LEFT", "PaddleDescription": "10CM SPOT"}, "spot"),
+        ({"SeriesDescription": "CC S", "ImageLaterality": "R"}, "spot"),
+        ({"SeriesDescription": "MAMMO DIAG LEFT", "ImageLaterality": None}, "no tag names the side"),
+        ({"SOPClassUID": uid.SecondaryCaptureImageStorage, "SeriesDescription": "Mammo CAD results"}, "CAD"),
+        ({"SOPClassUID": uid.SecondaryCaptureImageStorage, "SeriesDescription": "Screen Save"}, "capture"),
+        *(
+            ({"ImageType": ["DERIVED", "PRIMARY", name, "RIGHT"]}, "biopsy view")
+            for name in ("STEREO", "STEREO_PLUS", "SCOUT", "PRE_FIRE", "POSTMARKER", "TOMO_BIOPSY")
+        ),
+        ({"BiopsyTargetSequence": [data_set(TargetUID="1.2")]}, "biopsy view"),
         (coded(codes.cid4014.TissueSpecimenFromBreast), "specimen view"),
         (coded(codes.cid4014.CranioCaudal, codes.cid4015.SpotCompression), "spot compression view"),
         (coded(codes.cid4014.CranioCaudal, Code("R-102D6", "SRT", "")), "magnification view"),
@@ -128,6 +168,17 @@ def test_never_fills_a_view(described, attributes, reason):
         ({"ProtocolName": "L CC C-View"}, "synthesized"),
         ({"ContrastBolusAgent": "Iohexol"}, "contrast"),
         ({"SeriesDescription": "L CC view"}, None),
+        ({"SeriesDescription": "L CC", "ProtocolName": "L CC Tomo Combo"}, None),
+        *(
+            (CAPTURE | {"SeriesDescription": name}, "tomosynthesis")
+            for name in ("LCC Tomo", "DBT", "3D L CC")
+        ),
+        (CAPTURE | {"SourceImageSequence": [VOLUME]}, "tomosynthesis"),
+        (CAPTURE | {"SeriesDescription": "L CC Tomo C-View"}, "synthesized"),
+        (TOMO_2D, "synthesized"),
+        (TOMO_2D | {"Exposure": 80}, None),
+        (TOMO_2D | {"Exposure": 80, "NumberOfTomosynthesisSourceImages": 25}, "synthesized"),
+        (TOMO_2D | {"Exposure": 80, "SourceImageSequence": [VOLUME]}, "synthesized"),
     ],
 )
 def test_kinds(described, attributes, kind):
@@ -185,3 +236,12 @@ def test_a_description_that_names_another_view_is_noted(described):
 )
 def test_read_side(attributes, side):
     assert read_side(changed(exam()["LCC"], **attributes)) == side
+
+
+@pytest.mark.parametrize(
+    ("factor", "reason"), [(b"1,04", ""), (b"1,80", "magnification view"), (b"n/a ", "")]
+)
+def test_a_decimal_comma_in_the_magnification(factor, reason, tmp_path):
+    (path,) = save([changed(exam()["LCC"], EstimatedRadiographicMagnificationFactor="1.23")], tmp_path)
+    path.write_bytes(path.read_bytes().replace(b"DS\4\0" + b"1.23", b"DS\4\0" + factor))
+    assert describe(path).reason == reason

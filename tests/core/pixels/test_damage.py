@@ -128,7 +128,7 @@ def test_input_past_a_limit_is_refused_under_a_cap_on_memory_and_time(tmp_path, 
     reasons = [image["reason"] for line in output.splitlines() for image in json.loads(line)["skipped"]]
     for expected, count in {
         "limit of 100,000,000 pixels": 1,
-        "limit of 10,000 frames": 1,
+        "multi-frame image": 1,
         "limit of 32 nested sequences": 2,
         "limit of 16,777,216 bytes of header": 2,
         "code stream's size is (200000, 200000)": 1,
