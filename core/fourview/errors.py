@@ -9,8 +9,19 @@ if TYPE_CHECKING:
     from pydantic import ValidationError
 
 Cause = Literal[
-    "unreadable", "limit", "not_mammogram", "label", "view", "kind", "pixels", "rejected", "other"
+    "unreadable",
+    "limit",
+    "not_mammogram",
+    "label",
+    "view",
+    "kind",
+    "pixels",
+    "rejected",
+    "replaced",  # by another copy of the same exposure
+    "temporary",  # the machine's trouble, not the image's: worth trying again
+    "other",
 ]
+_OPENCV_NO_MEMORY = -4
 
 
 class FourviewError(Exception):
@@ -43,16 +54,19 @@ class UnusableImageError(FourviewError):
 
 @contextmanager
 def unreadable(what: str) -> Iterator[None]:
-    """Turn whatever a parser or decoder raises on damaged input into a reason."""
+    """Turn whatever a parser or decoder raises into a reason. A failed read is not a damaged file."""
     try:
         yield
     except UnusableImageError:
         raise
     except Exception as error:
-        if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
-            raise  # the machine's trouble, not the file's
-        detail = str(error).partition("\n")[0][:200] or type(error).__name__
-        raise UnusableImageError("unreadable", f"{what}: {detail}") from error
+        if isinstance(error, MemoryError) or getattr(error, "code", None) == _OPENCV_NO_MEMORY:
+            raise UnusableImageError("temporary", "there was not enough memory to read the file") from error
+        # pydicom raises an OSError of its own, with the real one as its context.
+        for found in (error, error.__context__):
+            if isinstance(found, OSError) and found.errno not in (None, errno.EINVAL):  # EINVAL: a wild seek
+                raise UnusableImageError("temporary", f"cannot read the file: {found.strerror}") from error
+        raise UnusableImageError("unreadable", what) from error
 
 
 @contextmanager

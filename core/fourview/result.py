@@ -28,6 +28,7 @@ class BreastScore(Frozen):
     threshold: float | None = None
     percentile: float | None = None
     calibrated: bool = False
+    prevalence: float | None = None  # of cancer, in the data that the score was calibrated on
 
 
 class UsedImage(Frozen):

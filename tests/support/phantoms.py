@@ -1,6 +1,9 @@
 """Phantom images to send and to edit."""
 
+import copy
 import functools
+
+import numpy as np
 
 from fourview_training.data.mammogram import Visit, mammogram, new_uid
 from fourview_training.data.phantoms import draw_exam
@@ -18,10 +21,20 @@ def exam(lesions="", seed=5000, visit=None):
 
 
 def retake(image, lesions="", seed=5000):
-    """Another, newer image of the same view in the same study."""
+    """Another, newer image of the same view in the same study, for which the breast has moved a little."""
     visit = Visit(image.PatientID, image.StudyInstanceUID, image.SeriesInstanceUID)
     other = exam(lesions, seed, visit)[image.ImageLaterality + image.ViewPosition]
-    other.InstanceNumber += 10
+    other.InstanceNumber = image.InstanceNumber + 10
+    moved = 5 * (other.InstanceNumber // 10)
+    other.PixelData = np.pad(other.pixel_array[moved:], ((0, moved), (0, 0))).tobytes()
+    return other
+
+
+def corrected(image, mirrored=False, **attributes):
+    """The same exposure under new UIDs, as a PACS sends a correction."""
+    other = changed(copy.deepcopy(image), SOPInstanceUID=new_uid(), SeriesInstanceUID=new_uid(), **attributes)
+    if mirrored:
+        other.PixelData = image.pixel_array[:, ::-1].tobytes()
     return other
 
 

@@ -15,7 +15,7 @@ from fourview.result import Result
 
 FORMAT = 1
 _PRAGMAS = ("locking_mode=EXCLUSIVE", "journal_mode=WAL", "synchronous=NORMAL")
-_CAUSES_THAT_MAY_PASS: set[Cause] = {"unreadable", "limit"}
+_CAUSES_THAT_MAY_PASS: set[Cause] = {"unreadable", "limit", "temporary"}
 
 
 def is_final(result: Result) -> bool:

@@ -14,7 +14,7 @@ from fourview.data.manifest import Entry, by_study, read_manifest
 from fourview.dicom.describe import describe, read_study_uid
 from fourview.dicom.dicomdir import is_dicomdir, listed_files
 from fourview.dicom.file import is_dicom
-from fourview.dicom.image import Image
+from fourview.dicom.image import Identity, Image
 from fourview.dicom.zips import file_on_disk, is_zip, zip_members
 from fourview.errors import FourviewError, UnusableImageError, database_errors, unreadable
 from fourview.system.progress import messages, printable, progress
@@ -213,4 +213,4 @@ def _listed_image(entry: Entry) -> Image:
         image = image.skip("unreadable", "the file is missing, or may not be read")
     elif on_disk != entry.path or is_dicom(entry.path):
         image = describe(entry.path, entry.view)
-    return replace(image, study_uid=entry.study_id, patient_id=entry.patient_id)
+    return replace(image, study_uid=entry.study_id, patient_id=entry.patient_id, identity=Identity())

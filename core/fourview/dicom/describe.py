@@ -1,5 +1,6 @@
-"""A DICOM header as an `Image`."""
+"""Turn a DICOM header into an `Image`."""
 
+import errno
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -7,26 +8,43 @@ from pathlib import Path
 from pydicom import Dataset
 
 from fourview.dicom.file import read_file, text
-from fourview.dicom.image import Image
+from fourview.dicom.image import Identity, Image
 from fourview.dicom.kinds import read_kind, rejected_uids
 from fourview.dicom.labels import read_label
 from fourview.errors import UnusableImageError, unreadable
 from fourview.types import View
 
 SERIES_UID = 0x0020000E  # the last of the tags that identify an instance
+_DAMAGED = "damaged DICOM header"
+_LONGEST_TEXT = 256
 
 
 def describe(path: Path, listed_view: View | None = None) -> Image:
-    """Never raises: a file that cannot be used comes back with the reason."""
+    """Return what the file's header says. A file that cannot be used comes back with the reason."""
+    return describe_header(path, *read_header(path), listed_view)
+
+
+def read_header(path: Path) -> tuple[Dataset, UnusableImageError | None]:
+    """Return the header. For a damaged one, return the part that names its study, and the fault."""
+    try:
+        return read_file(path).header, None
+    except UnusableImageError as fault:
+        try:
+            return read_file(path, SERIES_UID).header, fault
+        except UnusableImageError as earlier:
+            return Dataset(), earlier
+
+
+def describe_header(
+    path: Path, header: Dataset, fault: UnusableImageError | None = None, listed_view: View | None = None
+) -> Image:
+    """Return the facts in what `read_header` gave."""
     image = Image(path)
     try:
-        with unreadable("damaged DICOM header"):
-            try:
-                header = read_file(path).header
-            except UnusableImageError:  # a fault further on still counts against its study
-                image = _identify(path, read_file(path, SERIES_UID).header)
-                raise
+        with unreadable(_DAMAGED):
             image = _identify(path, header)
+            if fault:
+                return image.failed(fault)
             if rejects := rejected_uids(header):
                 return replace(image, rejects=rejects).skip("not_mammogram", "rejection note")
             kind = read_kind(header)
@@ -41,6 +59,8 @@ def describe(path: Path, listed_view: View | None = None) -> Image:
                 implant=label.displaced or text(header, "BreastImplantPresent").upper() == "YES",
                 displaced=label.displaced,
                 acquired=_acquired(header),
+                exposed_at=_digits(header, "AcquisitionDateTime")[8:14]
+                or _digits(header, "AcquisitionTime")[:6],
                 instance_number=int(number) if number.isdecimal() else 0,
             )
     except UnusableImageError as error:
@@ -48,27 +68,66 @@ def describe(path: Path, listed_view: View | None = None) -> Image:
 
 
 def read_study_uid(path: Path) -> str:
-    """What `describe` would give, for less reading."""
+    """Return the Study Instance UID that `describe` would give, for less reading."""
     try:
-        with unreadable("damaged DICOM header"):
-            return _identify(path, read_file(path, SERIES_UID).header).study_uid
-    except UnusableImageError:
+        with unreadable(_DAMAGED):
+            return _study_uid(read_file(path, SERIES_UID).header)
+    except UnusableImageError as error:
+        if getattr(error.__cause__, "errno", None) in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+            raise  # every other file would be passed over too
         return ""
 
 
+def read_identity(header: Dataset) -> Identity:
+    return Identity(
+        issuer=_lenient_text(header, "IssuerOfPatientID"),
+        name=_lenient_text(header, "PatientName"),
+        birth_date=_lenient_text(header, "PatientBirthDate"),
+        sex=_lenient_text(header, "PatientSex"),
+        accession=_lenient_text(header, "AccessionNumber"),
+        study_date=_lenient_text(header, "StudyDate"),
+    )
+
+
 def _identify(path: Path, header: Dataset) -> Image:
+    return Image(
+        path,
+        study_uid=_study_uid(header),
+        series_uid=_uid(header, "SeriesInstanceUID"),
+        sop_uid=_uid(header, "SOPInstanceUID"),
+        sop_class=_uid(header, "SOPClassUID"),
+        modality=_lenient_text(header, "Modality"),
+        patient_id=_lenient_text(header, "PatientID"),
+        identity=read_identity(header),
+    )
+
+
+def _study_uid(header: Dataset) -> str:
     # A file that ends inside its Study UID must not found a study of its own.
     element = header.get_item("StudyInstanceUID") if "StudyInstanceUID" in header else None
     if element is not None and len(element.value or "") < getattr(element, "length", 0):
         raise UnusableImageError("unreadable", "the header is cut short")
-    return Image(
-        path,
-        study_uid=text(header, "StudyInstanceUID"),
-        series_uid=text(header, "SeriesInstanceUID"),
-        sop_uid=text(header, "SOPInstanceUID"),
-        sop_class=text(header, "SOPClassUID"),
-        patient_id=text(header, "PatientID"),
-    )
+    return _uid(header, "StudyInstanceUID")
+
+
+def _uid(header: Dataset, keyword: str) -> str:
+    """Return the first value, since a report can refer to no UID that has several."""
+    return _lenient_text(header, keyword).partition("\\")[0]
+
+
+def _lenient_text(header: Dataset, keyword: str) -> str:
+    """Return text that can be stored. An attribute that cannot be read counts as absent."""
+    try:
+        with unreadable(keyword):
+            return text(header, keyword)[:_LONGEST_TEXT].encode(errors="replace").decode()
+    except UnusableImageError as error:
+        if error.cause == "temporary":
+            raise
+        return ""
+
+
+def _digits(header: Dataset, keyword: str) -> str:
+    return re.sub(r"\D", "", _lenient_text(header, keyword))
 
 
 def _acquired(header: Dataset) -> str:
@@ -77,6 +136,6 @@ def _acquired(header: Dataset) -> str:
         ("AcquisitionDate", "AcquisitionTime"),
         ("ContentDate", "ContentTime"),
     ):
-        if text(header, keywords[-1]):
-            return re.sub(r"\D", "", "".join(text(header, keyword) for keyword in keywords))
+        if _digits(header, keywords[-1]):
+            return "".join(_digits(header, keyword) for keyword in keywords)
     return ""

@@ -1,11 +1,48 @@
-"""One file of a study, described without its pixels."""
+"""The facts of one object of a study: what its header says, and what decoding it has shown."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
+
+from pydicom import uid
 
 from fourview.errors import Cause, UnusableImageError
 from fourview.types import Kind, Side, View
+
+_MAMMOGRAPHY_CLASSES = {
+    uid.DigitalMammographyXRayImageStorageForPresentation,
+    uid.DigitalMammographyXRayImageStorageForProcessing,
+    uid.BreastTomosynthesisImageStorage,
+    uid.BreastProjectionXRayImageStorageForPresentation,
+    uid.BreastProjectionXRayImageStorageForProcessing,
+}
+
+
+class Fault(NamedTuple):
+    cause: Cause
+    reason: str
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Whose image it is, besides the Patient ID, and of which order."""
+
+    issuer: str = ""
+    name: str = ""
+    birth_date: str = ""
+    sex: str = ""
+    accession: str = ""
+    study_date: str = ""
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """What the pixels have shown. Like the header's facts, it holds for good."""
+
+    fingerprint: str = ""
+    box: tuple[int, int, int, int] = (0, 0, 0, 0)
+    voi: str = ""
+    fault: Fault | None = None  # why the pixels cannot be used
 
 
 @dataclass(frozen=True)
@@ -17,7 +54,9 @@ class Image:
     series_uid: str = ""
     sop_uid: str = ""
     sop_class: str = ""
+    modality: str = ""
     patient_id: str = ""
+    identity: Identity = Identity()
     view: View | None = None
     view_source: str = ""
     doubt: str = ""  # about the view, for the result's notes
@@ -25,10 +64,12 @@ class Image:
     implant: bool = False
     displaced: bool = False
     acquired: str = ""  # sorts by time
+    exposed_at: str = ""  # the Acquisition Time, as HHMMSS
     instance_number: int = 0
     rejects: tuple[str, ...] = ()  # the SOP UIDs that a rejection note names
-    arrival: int = 0  # orders copies of one instance; 0 where the order is unknown
-    pixel_digest: str = ""  # set only where two files share a SOP UID
+    arrival: int = 0  # orders the copies of an image; 0 where the order is unknown
+    decoded: Decoded | None = None
+    unavailable: Fault | None = None  # why the file cannot be read at present
     cause: Cause = "other"
     reason: str = ""
 
@@ -37,8 +78,25 @@ class Image:
         return self.view.side if self.view else None
 
     @property
+    def is_mammogram(self) -> bool:
+        """Return whether it is an X-ray image of a breast, be it one that can be scored or not."""
+        if self.view:
+            return True
+        return self.cause != "not_mammogram" and (
+            self.modality == "MG" or self.sop_class in _MAMMOGRAPHY_CLASSES
+        )
+
+    @property
+    def fingerprint(self) -> str:
+        return self.decoded.fingerprint if self.decoded else ""
+
+    @property
+    def damage(self) -> Fault | None:
+        return self.decoded.fault if self.decoded else None
+
+    @property
     def shown_path(self) -> str:
-        """A file's name need not be UTF-8, but JSON must be."""
+        """Return the path as text for JSON, though a file's name need not be UTF-8."""
         return bytes(self.path).decode(errors="replace")
 
     def skip(self, cause: Cause, reason: str) -> Self:

@@ -1,12 +1,18 @@
 """Assemble a study's images into a four-view exam. The order of the input never matters."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from fourview.dicom.image import Image
 from fourview.dicom.limits import MAX_IMAGES_PER_VIEW
+from fourview.exams.copies import Copies, group_copies
+from fourview.exams.patients import explain_conflict, find_patients
+from fourview.result import Selection, SkippedImage, UsedImage
 from fourview.types import Kind, Side, View
+
+MAX_COMPARED = 128  # mammograms of a study whose pixels are compared, corrected copies included
 
 _KIND_NAMES = {
     "synthesized": "synthesized 2D image",
@@ -22,6 +28,8 @@ class Exam:
     skipped: tuple[Image, ...] = ()
     notes: tuple[str, ...] = ()
     refusal: str = ""  # why no breast may be scored, whatever the views
+    patients: tuple[Image, ...] = ()  # an image of each; the first says whose study it is
+    earlier_copies: Mapping[Image, tuple[Image, ...]] = field(default_factory=dict)  # by the current one
 
     @property
     def images(self) -> list[Image]:
@@ -29,7 +37,7 @@ class Exam:
 
     @property
     def complete(self) -> bool:
-        """Nothing more is expected: four views, each displaced if the breast has an implant."""
+        """Return whether nothing more is expected: four views, displaced where there is an implant."""
         awaited = any(image.implant and not image.displaced for image in self.images)
         return len(self.views) == len(View) and not awaited and not self.refusal
 
@@ -37,71 +45,104 @@ class Exam:
         return [view for view in side.views if view not in self.views]
 
     def passes(self, views: Iterable[View]) -> list[list[Image]]:
-        """Sets of images that together show all tissue: each view's i-th image, or else its newest."""
+        """Return sets of images that together show all tissue: each view's i-th image, or else its newest."""
         stacks = [self.views[view] for view in views]
         count = max(map(len, stacks))
         return [[stack[i] if i < len(stack) else stack[0] for stack in stacks] for i in range(count)]
 
+    def selection(self, with_paths: bool = True) -> Selection:
+        """Return the exam as a result shows it."""
+
+        def path(image: Image) -> str | None:
+            return image.shown_path if with_paths else None
+
+        views = {
+            view: tuple(
+                UsedImage(
+                    sop_uid=image.sop_uid,
+                    box=image.decoded.box,
+                    view_source=image.view_source,
+                    voi=image.decoded.voi,
+                    path=path(image),
+                )
+                for image in stack
+                if image.decoded
+            )
+            for view, stack in self.views.items()
+        }
+        skipped = tuple(
+            SkippedImage(sop_uid=image.sop_uid, reason=image.reason, cause=image.cause, path=path(image))
+            for image in self.skipped
+        )
+        notes = (*self.notes, self.refusal) if self.refusal else self.notes
+        return Selection(study_uid=self.study_uid, views=views, skipped=skipped, notes=notes)
+
+
+def compared_images(images: Sequence[Image], accepts: Collection[Kind]) -> list[Image]:
+    """Return the images whose pixels matter: each may fill a view, or be a correction of one that does."""
+    viewed = {image.sop_uid for image in images if _may_fill_view(image, accepts)} - {""}
+
+    def may_correct(image: Image) -> bool:
+        is_other_view = image.cause in ("view", "label") and image.arrival > 0  # only if the order is known
+        return image.is_mammogram and (is_other_view or image.sop_uid in viewed)
+
+    found = (image for image in images if _may_fill_view(image, accepts) or may_correct(image))
+    ordered = sorted(found, key=lambda i: (not i.reason, i.arrival, _age_order(i)), reverse=True)
+    return ordered[:MAX_COMPARED]
+
 
 def assemble(study_uid: str, images: Iterable[Image], accepts: Collection[Kind] = ()) -> Exam:
-    current = sorted(_current_copies(images), key=_newest_first, reverse=True)
-    rejected = {uid for image in current for uid in image.rejects}
-    patients = {
-        image.patient_id for image in current if image.sop_uid not in rejected and not image.rejects
-    } - {""}
-    current = [_screen(image, rejected, accepts) for image in current]
+    images = list(dict.fromkeys(images))
+    rejected = {uid for image in images for uid in image.rejects}
+    compared = {image.path for image in compared_images(images, accepts)}
+    groups = group_copies((_limit(image, compared, accepts) for image in images), rejected)
+    groups.sort(key=lambda group: _age_order(group.current), reverse=True)
+
+    current = [_screen(group.current, rejected, accepts) for group in groups]
     current, notes = _apply_implant_rule(current, "implant" in accepts)
+    current = _withhold_unavailable(current)
+    views, skipped = _fill_views(current)
+    skipped += [_screen(copy, rejected, accepts) for group in groups for copy in _replaced(group)]
 
-    views: dict[View, list[Image]] = {view: [] for view in View}
-    skipped = []
-    for image in current:
-        if image.reason or image.view is None:
-            skipped.append(image)
-        elif len(views[image.view]) == MAX_IMAGES_PER_VIEW:
-            skipped.append(image.skip("limit", f"over the limit of {MAX_IMAGES_PER_VIEW} images a view"))
-        else:
-            views[image.view].append(image)
-
-    digests = defaultdict(set)
-    for image in current:
-        if image.pixel_digest:
-            digests[image.sop_uid].add(image.pixel_digest)
-    notes += [
-        f"SOP Instance UID {uid} names {len(seen)} different images; all are kept"
-        for uid, seen in digests.items()
-        if len(seen) > 1
-    ]
+    notes += _shared_uid_notes(current)
     notes += sorted({image.doubt for stack in views.values() for image in stack} - {""})
-    refusal = f"the study holds {len(patients)} different Patient IDs" if len(patients) > 1 else ""
-    filled = {view: tuple(stack) for view, stack in views.items() if stack}
-    return Exam(study_uid, filled, tuple(skipped), tuple(notes), refusal)
+    notes += sorted({note for group in groups for note in group.corrections()})
+    notes += sorted({_loss_note(image) for image in current} - {""})
+    patients = _patients(current, compared)
+    refusal = explain_conflict(patients)
+    if any(image.cause == "temporary" for image in images):  # its header: it might be any view
+        refusal = "a file of the study cannot be read at present"
+    copies = {group.current: group.earlier for group in groups if group.earlier}
+    return Exam(study_uid, views, tuple(skipped), tuple(notes), refusal, tuple(patients), copies)
 
 
-def _current_copies(images: Iterable[Image]) -> list[Image]:
-    """One copy of each instance: the one that arrived last, so that a corrected header wins."""
-    copies = defaultdict(list)
-    for image in images:
-        copies[image.sop_uid or str(image.path), image.pixel_digest].append(image)
-    current = []
-    for group in copies.values():
-        last = max(image.arrival for image in group)
-        latest = sorted((image for image in group if image.arrival == last), key=lambda image: image.path)
-        claims = {(image.view, image.patient_id, image.kind, image.displaced) for image in latest}
-        reason = "copies of this image contradict each other on side, view or patient"
-        current.append(latest[0] if len(claims) == 1 else latest[0].skip("label", reason))
-    return current
+def _may_fill_view(image: Image, accepts: Collection[Kind]) -> bool:
+    return not image.reason and image.kind in (None, *accepts)
 
 
-def _newest_first(image: Image) -> tuple[str, int, str, str, str]:
-    return image.acquired, image.instance_number, image.sop_uid, image.pixel_digest, str(image.path)
+def _age_order(image: Image) -> tuple[str, int, str, str, str]:
+    return image.acquired, image.instance_number, image.sop_uid, image.fingerprint, str(image.path)
 
 
-def _screen(image: Image, rejected: set[str], accepts: Collection[Kind]) -> Image:
+def _limit(image: Image, compared: Collection[Path], accepts: Collection[Kind]) -> Image:
+    """Take an image that is past the limit out of the comparison, and out of its view."""
+    if image.path in compared:
+        return image
+    if image.decoded:
+        image = replace(image, decoded=None)
+    if _may_fill_view(image, accepts):
+        return image.skip("limit", f"over the limit of {MAX_COMPARED} mammograms a study")
+    return image
+
+
+def _screen(image: Image, rejected: Collection[str], accepts: Collection[Kind]) -> Image:
     if image.sop_uid in rejected:
         return image.skip("rejected", "withdrawn by a rejection note")
-    if not image.reason and image.kind and image.kind not in accepts:
+    if image.reason:
+        return image
+    if image.kind and image.kind not in accepts:
         return image.skip("kind", f"{_KIND_NAMES[image.kind]}, which the model does not accept")
-    return image
+    return image.skip(*image.damage) if image.damage else image
 
 
 def _apply_implant_rule(images: list[Image], accepted: bool) -> tuple[list[Image], list[str]]:
@@ -118,3 +159,67 @@ def _apply_implant_rule(images: list[Image], accepted: bool) -> tuple[list[Image
 
     notes = [f"the {side.word} breast has an implant" for side in Side if side in sides]
     return [judge(image) for image in images], notes
+
+
+def _withhold_unavailable(images: list[Image]) -> list[Image]:
+    """Leave a view empty while one of its images cannot be read: the lesion might be on that one."""
+    withheld = {image.view for image in images if image.unavailable and not image.reason}
+
+    def judge(image: Image) -> Image:
+        if image.reason:
+            return image
+        if image.unavailable:
+            return image.skip(*image.unavailable)
+        if image.view in withheld:
+            return image.skip("other", f"another {image.view} image cannot be read")
+        return image
+
+    return [judge(image) for image in images]
+
+
+def _fill_views(images: list[Image]) -> tuple[dict[View, tuple[Image, ...]], list[Image]]:
+    """Return the filled views, and the images that are skipped."""
+    views: dict[View, list[Image]] = {view: [] for view in View}
+    skipped = []
+    for image in images:
+        if image.reason or image.view is None:
+            skipped.append(image)
+        elif len(views[image.view]) == MAX_IMAGES_PER_VIEW:
+            skipped.append(image.skip("limit", f"over the limit of {MAX_IMAGES_PER_VIEW} images a view"))
+        else:
+            views[image.view].append(image)
+    return {view: tuple(stack) for view, stack in views.items() if stack}, skipped
+
+
+def _replaced(group: Copies) -> list[Image]:
+    """Return the earlier copies that a PACS knows under UIDs of their own."""
+    others = {copy.sop_uid: copy for copy in group.earlier if copy.sop_uid != group.current.sop_uid}
+    return [
+        copy.skip("replaced", "a copy of the same exposure has taken its place") for copy in others.values()
+    ]
+
+
+def _shared_uid_notes(images: list[Image]) -> list[str]:
+    counts = Counter(image.sop_uid for image in images if image.sop_uid and image.fingerprint)
+    return [
+        f"SOP Instance UID {uid} names {count} different images; all are kept"
+        for uid, count in counts.items()
+        if count > 1
+    ]
+
+
+def _loss_note(image: Image) -> str:
+    """Name the view of an image that would have been scored, had its pixels been sound and at hand."""
+    faults = image.damage, image.unavailable
+    if image.view and (image.cause == "unreadable" or (image.cause, image.reason) in faults):
+        return f"an {image.view} image was not scored: {image.reason}"
+    return ""
+
+
+def _patients(images: list[Image], compared: Collection[Path]) -> list[Image]:
+    """Only an image that a later copy could correct can raise a conflict; others just lend a name."""
+    mammograms = [image for image in images if image.is_mammogram]
+    kept = [image for image in mammograms if image.cause != "rejected"]
+    if deciding := [image for image in kept if image.path in compared and not image.damage]:
+        return find_patients(deciding)
+    return sorted(kept or mammograms, key=lambda image: (bool(image.patient_id), image.arrival))[-1:]

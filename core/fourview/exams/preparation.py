@@ -1,20 +1,20 @@
 """From a study's files to an exam whose images are all known to decode."""
 
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from fourview.dicom.image import Image
+from fourview.dicom.image import Decoded, Fault, Image
 from fourview.errors import UnusableImageError
-from fourview.exams.exam import Exam, assemble
+from fourview.exams.exam import Exam, assemble, compared_images
+from fourview.pixels.fingerprint import read_fingerprint
 from fourview.pixels.loader import Loader
 from fourview.pixels.preprocess import PreprocessedView
 from fourview.pixels.settings import Preprocessing
-from fourview.pixels.source import pixel_digest
-from fourview.result import Selection, SkippedImage, UsedImage
+from fourview.result import Selection
 from fourview.types import Array, Kind, View
 
 
@@ -22,35 +22,14 @@ from fourview.types import Array, Kind, View
 class Prepared:
     exam: Exam
     views: Mapping[Path, PreprocessedView]
+    images: Sequence[Image] = ()  # all of the study's, with what decoding has shown
 
     def batch(self, names: Sequence[View]) -> Array:
-        """The model's input for these views: (passes, views, height, width)."""
+        """Return the model's input for these views: (passes, views, height, width)."""
         return np.array([[self.views[image.path].pixels for image in row] for row in self.exam.passes(names)])
 
     def selection(self, with_paths: bool = True) -> Selection:
-        def path(image: Image) -> str | None:
-            return image.shown_path if with_paths else None
-
-        def used(image: Image) -> UsedImage:
-            view = self.views[image.path]
-            return UsedImage(
-                sop_uid=image.sop_uid,
-                box=view.placement.box,
-                view_source=image.view_source,
-                voi=view.voi,
-                path=path(image),
-            )
-
-        exam = self.exam
-        return Selection(
-            study_uid=exam.study_uid,
-            views={name: tuple(map(used, stack)) for name, stack in exam.views.items()},
-            skipped=tuple(
-                SkippedImage(sop_uid=image.sop_uid, reason=image.reason, cause=image.cause, path=path(image))
-                for image in exam.skipped
-            ),
-            notes=exam.notes + ((exam.refusal,) if exam.refusal else ()),
-        )
+        return self.exam.selection(with_paths)
 
 
 def prepare(
@@ -60,32 +39,45 @@ def prepare(
     accepts: Collection[Kind],
     loader: Loader,
 ) -> Prepared:
-    """An image that fails to decode leaves the exam, which may bring another in."""
-    images = _compare_copies(images, loader)
+    """Decode and assemble the images. One that is damaged leaves the exam, which may bring another in."""
+    views: dict[Path, PreprocessedView] = {}
+    wanted = undecoded(images, accepts)
     while True:
+        images, loaded = decode_images(images, wanted, settings, loader)
+        views |= loaded
         exam = assemble(study_uid, images, accepts)
-        futures = {image: loader.view(image.path, settings) for image in exam.images}
-        errors = {image: future.exception() for image, future in futures.items()}
-        failed = {image: image.failed(e) for image, e in errors.items() if isinstance(e, UnusableImageError)}
-        if not failed:
-            return Prepared(exam, {image.path: future.result() for image, future in futures.items()})
-        images = [failed.get(image, image) for image in images]
+        if not (wanted := [image for image in exam.images if image.path not in views]):
+            return Prepared(exam, {image.path: views[image.path] for image in exam.images}, images)
 
 
-def _compare_copies(images: Sequence[Image], loader: Loader) -> list[Image]:
-    """Where files share a SOP UID, their pixels tell a corrected header from another image."""
-    counts = Counter(image.sop_uid for image in images)
-    usable = {image.sop_uid for image in images if image.sop_uid and image.view}
-    futures = {
-        image: loader.submit(pixel_digest, image.path)
-        for image in images
-        if counts[image.sop_uid] > 1 and image.sop_uid in usable
+def undecoded(images: Sequence[Image], accepts: Collection[Kind]) -> list[Image]:
+    """Return the images that must be decoded before the exam can be assembled."""
+    return [image for image in compared_images(images, accepts) if not (image.decoded or image.unavailable)]
+
+
+def decode_images(
+    images: Sequence[Image], wanted: Sequence[Image], settings: Preprocessing, loader: Loader
+) -> tuple[list[Image], dict[Path, PreprocessedView]]:
+    """Decode the wanted images. Return all the images with what that has shown, and the views."""
+    futures: dict[Path, Future[PreprocessedView] | Future[str]] = {
+        image.path: loader.submit(read_fingerprint, image.path)
+        if image.reason
+        else loader.view(image.path, settings)
+        for image in wanted
     }
+    views: dict[Path, PreprocessedView] = {}
 
-    def compared(image: Image) -> Image:
+    def learn(image: Image) -> Image:
         try:
-            return replace(image, pixel_digest=futures[image].result()) if image in futures else image
+            found = futures[image.path].result()
         except UnusableImageError as error:
-            return image if image.reason else image.failed(error)
+            fault = Fault(error.cause, error.reason)
+            if error.cause == "temporary":
+                return replace(image, unavailable=fault)
+            return replace(image, decoded=Decoded(fault=fault))
+        if isinstance(found, str):
+            return replace(image, decoded=Decoded(found))
+        views[image.path] = found
+        return replace(image, decoded=Decoded(found.fingerprint, found.placement.box, found.voi))
 
-    return [compared(image) for image in images]
+    return [learn(image) if image.path in futures else image for image in images], views

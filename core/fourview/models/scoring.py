@@ -61,8 +61,7 @@ def prepare_for(study_uid: str, images: Sequence[Image], cards: Cards, loader: L
     prepared = prepare(study_uid, images, first_card(cards).preprocessing, accepts, loader)
     jobs = plan(prepared.exam, cards)
     if jobs and jobs[0].card.preprocessing != first_card(cards).preprocessing:
-        kept = [*prepared.exam.images, *prepared.exam.skipped]
-        return prepare(study_uid, kept, jobs[0].card.preprocessing, accepts, loader)
+        return prepare(study_uid, prepared.images, jobs[0].card.preprocessing, accepts, loader)
     return prepared
 
 
@@ -116,6 +115,7 @@ def _breast(card: Card, logit: float) -> BreastScore:
         threshold=card.threshold,
         percentile=card.percentile(probability),
         calibrated=card.calibrated,
+        prevalence=card.prevalence if card.calibrated else None,
     )
 
 

@@ -1,4 +1,4 @@
-"""Run native decoders in a child process, where a crash or a hang costs one image and no more."""
+"""Run native decoders in a child process, where a crash or a hang cannot harm the caller."""
 
 import contextlib
 import os
@@ -42,13 +42,14 @@ class Child:
         return self._running[1]
 
     def call(self, function: Callable[..., T], *arguments: object) -> T:
+        """Return what the function returns in the child. A time-out or a death is a temporary fault."""
         for _ in range(2):  # the first death may not be this image's doing
             try:
                 connection = self.start()
                 connection.send((function, arguments))
                 if not connection.poll(self._seconds):
                     self.stop()
-                    raise UnusableImageError("limit", f"over the limit of {self._seconds:g} s to decode")
+                    raise UnusableImageError("temporary", f"over the limit of {self._seconds:g} s to decode")
                 outcome = connection.recv()
             except (EOFError, ConnectionError):
                 self.stop()
@@ -56,7 +57,7 @@ class Child:
             if isinstance(outcome, Exception):
                 raise outcome
             return cast(T, outcome)
-        raise UnusableImageError("unreadable", "the pixel data crashes the decoder")
+        raise UnusableImageError("temporary", "the decoder crashed, or was killed")
 
     def stop(self) -> None:
         if self._running:

@@ -10,7 +10,7 @@ from typing import Self, TypeVar
 
 from fourview.dicom.file import is_dicom, read_file
 from fourview.dicom.limits import DECODE_SECONDS
-from fourview.errors import unreadable
+from fourview.errors import UnusableImageError, unreadable
 from fourview.pixels.decode import NATIVE_SYNTAXES
 from fourview.pixels.isolation import Child
 from fourview.pixels.preprocess import PreprocessedView, load_view
@@ -24,10 +24,16 @@ _MOST_WORKERS = 16
 
 
 class Loader:
-    """Uncompressed DICOM is read in a thread; everything else meets its decoder in a child process."""
+    """Compressed images meet their decoders in child processes.
 
-    def __init__(self, workers: int = 0, decode_seconds: float = DECODE_SECONDS) -> None:
+    Unless `isolate_all`, uncompressed DICOM is read in a thread, which spares a short job their start.
+    """
+
+    def __init__(
+        self, workers: int = 0, decode_seconds: float = DECODE_SECONDS, isolate_all: bool = False
+    ) -> None:
         self.workers = min(workers or max(core_count(), 2), _MOST_WORKERS)
+        self._isolate_all = isolate_all
         self._threads = ThreadPoolExecutor(self.workers, "loader")
         self._children = [Child(decode_seconds) for _ in range(self.workers)]
         self._idle: LifoQueue[Child] = LifoQueue()
@@ -37,13 +43,15 @@ class Loader:
         self._lock = threading.Lock()
 
     def start_children(self) -> None:
-        """Spare the first compressed study the wait."""
+        """Start the children now, so that the first study need not wait for them."""
         for child in self._children:
             child.start()
 
     def view(self, path: Path, settings: Preprocessing) -> Future[PreprocessedView]:
+        """Start loading the view, unless it is remembered. A failure is not: it may not happen again."""
         with self._lock:
-            if (path, settings) not in self._views:
+            known = self._views.get((path, settings))
+            if known is None or (known.done() and known.exception()):
                 self._views[path, settings] = self._threads.submit(self._load, path, settings)
                 if len(self._views) > REMEMBERED_VIEWS:
                     self._views.popitem(last=False)
@@ -70,12 +78,13 @@ class Loader:
 
     def _run(self, function: Callable[..., T], path: Path, *arguments: object) -> T:
         with unreadable("cannot read the file"):
-            native = is_dicom(path) and read_file(path, last_tag=0).syntax in NATIVE_SYNTAXES
-        if native:
-            return function(path, *arguments)
+            if not self._isolate_all and is_dicom(path) and read_file(path, 0).syntax in NATIVE_SYNTAXES:
+                return function(path, *arguments)
         child = self._idle.get()
         try:
             return child.call(function, path, *arguments)
+        except OSError as error:
+            raise UnusableImageError("temporary", f"cannot start the decoder: {error.strerror}") from error
         finally:
             self._idle.put(child)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from fourview.errors import UnusableImageError, unreadable
 from fourview.pixels import crop, pyramid
+from fourview.pixels.fingerprint import fingerprint
 from fourview.pixels.plausibility import check_plausible
 from fourview.pixels.settings import Preprocessing
 from fourview.pixels.source import Source, open_source
@@ -47,6 +48,7 @@ class PreprocessedView:
     pixels: Array  # uint8, chest wall on the left
     placement: Placement
     voi: str
+    fingerprint: str
 
 
 def load_picture(path: Path, size: int) -> Array:
@@ -93,7 +95,9 @@ def preprocess(source: Source, settings: Preprocessing) -> PreprocessedView:
         "upside_down": source.upside_down,
         "mirrored": breast.faces_left,
     }
-    return PreprocessedView(pixels.copy(), Placement(shape=source.shape, box=stored, **turns), source.voi)
+    return PreprocessedView(
+        pixels.copy(), Placement(shape=source.shape, box=stored, **turns), source.voi, fingerprint(thumbnail)
+    )
 
 
 def _level(breast_pixels: float, wanted: int, source: Source) -> int:

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import PIL.Image
-import xxhash
 
 from fourview.dicom.file import is_dicom, read_file
 from fourview.dicom.limits import MAX_PIXELS, require_within
-from fourview.errors import UnusableImageError, unreadable
+from fourview.errors import UnusableImageError
 from fourview.pixels import jpeg
 from fourview.pixels.decode import decode
 from fourview.pixels.display import read_display, read_turn
@@ -29,12 +28,6 @@ class Source:
 
 def open_source(path: Path) -> Source:
     return _open_dicom(path) if is_dicom(path) else _open_picture(path)
-
-
-def pixel_digest(path: Path) -> str:
-    """The same for the same stored values, in whichever lossless transfer syntax."""
-    with unreadable("cannot decode the pixels"):
-        return xxhash.xxh3_128_hexdigest(decode(read_file(path)).astype(np.uint16).tobytes())
 
 
 def _open_dicom(path: Path) -> Source:

@@ -1,12 +1,14 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fourview.dicom.image import Image
+from fourview.dicom.image import Decoded, Image
 from fourview.dicom.limits import MAX_IMAGES_PER_VIEW
 from fourview.exams.exam import assemble
+from fourview.pixels.fingerprint import fingerprint
 from fourview.types import View
 
 
@@ -15,6 +17,10 @@ def image(view, uid=None, **fields):
     return Image(
         Path(uid), **{"sop_uid": uid, "view": View(view) if view else None, "patient_id": "P"} | fields
     )
+
+
+def picture(seed):
+    return Decoded(fingerprint(np.random.default_rng(seed).random((32, 32), np.float32)))
 
 
 def uids(exam):
@@ -34,7 +40,7 @@ images = st.builds(
     acquired=st.sampled_from(["", "1", "2"]),
     rejects=st.sampled_from([(), (), (), ("a",)]),
     arrival=st.integers(0, 2),
-    pixel_digest=st.sampled_from("xy"),
+    decoded=st.integers(0, 9).map(picture),
 )
 
 
@@ -46,9 +52,11 @@ def test_order_and_duplicates_do_not_matter(study, data):
 
 @given(st.lists(images, max_size=14))
 def test_every_instance_is_used_or_has_a_reason(study):
-    exam = assemble("1", study)
-    placed = [(image.sop_uid, image.pixel_digest) for image in (*exam.images, *exam.skipped)]
-    assert sorted(placed) == sorted({(image.sop_uid, image.pixel_digest) for image in study})
+    exam = assemble("1", study, accepts=["synthesized"])
+    placed = [*exam.images, *exam.skipped]
+    assert {image.sop_uid for image in placed} == {image.sop_uid for image in study}
+    assert {image.fingerprint for image in placed} == {image.fingerprint for image in study}
+    assert len({image.path for image in placed}) == len(placed)
     assert all(image.reason for image in exam.skipped)
 
 
@@ -80,7 +88,7 @@ def test_the_newest_header_wins_and_without_an_order_neither_does():
 
 
 def test_other_pixels_under_one_uid_are_both_kept_and_flagged():
-    exam = assemble("1", [image("LCC", pixel_digest="x"), image("LCC", pixel_digest="y")])
+    exam = assemble("1", [image("LCC", decoded=picture(1)), image("LCC", decoded=picture(2))])
     assert len(exam.views["LCC"]) == 2
     assert "names 2 different images" in exam.notes[0]
 

@@ -78,12 +78,13 @@ def test_a_short_code_stream_in_a_whole_file_is_not_scored(encoded, examine, for
 
 def test_a_crash_or_a_hang_costs_one_call():
     child = Child(seconds=60)
-    with pytest.raises(UnusableImageError, match="crashes the decoder"):
+    with pytest.raises(UnusableImageError, match="the decoder crashed") as crash:
         child.call(os.abort)
     assert child.call(abs, -1) == 1
     child._seconds = 0.3
-    with pytest.raises(UnusableImageError, match=r"limit of 0\.3 s"):
+    with pytest.raises(UnusableImageError, match=r"limit of 0\.3 s") as hang:
         child.call(time.sleep, 30)
+    assert crash.value.cause == hang.value.cause == "temporary"
     child._seconds = 60
     assert child.call(abs, -2) == 2
     child.stop()

@@ -42,7 +42,11 @@ class CachingLoader(Loader):
         if file.exists():
             return read_view(file)
         view = super()._load(path, settings)
-        described = {"placement": view.placement.model_dump_json(), "voi": view.voi}
+        described = {
+            "placement": view.placement.model_dump_json(),
+            "voi": view.voi,
+            "fingerprint": view.fingerprint,
+        }
         with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as partial:
             partial.write(safetensors.numpy.save({"pixels": np.ascontiguousarray(view.pixels)}, described))
         Path(partial.name).replace(file)
@@ -52,4 +56,9 @@ class CachingLoader(Loader):
 def read_view(file: Path) -> PreprocessedView:
     with safetensors.safe_open(file, "numpy") as saved:
         described, pixels = saved.metadata(), saved.get_tensor("pixels")
-    return PreprocessedView(pixels, Placement.model_validate_json(described["placement"]), described["voi"])
+    return PreprocessedView(
+        pixels,
+        Placement.model_validate_json(described["placement"]),
+        described["voi"],
+        described["fingerprint"],
+    )
