@@ -42,9 +42,11 @@ def serve(
 
     from fourview_cli.running import running_service, stop_signal
     from fourview_gateway.monitoring.logs import configure_logging
+    from fourview_gateway.peers.listening import raise_handle_limit
     from fourview_gateway.settings import load_settings
 
     settings = load_settings(**flags)
+    raise_handle_limit()
     configure_logging(settings.log_format == "json")
     log, stop = logging.getLogger("fourview"), stop_signal()
     with running_service(settings):

@@ -1,8 +1,9 @@
 """Places that reports go to."""
 
 import json
+import socket
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
@@ -22,14 +23,19 @@ class Archive:
         self.sop_class, self._ssl_context = sop_class, ssl_context
 
     def start(self):
-        self._entity = AE("ARCHIVE")
-        self._entity.add_supported_context(self.sop_class)
+        entity = AE("ARCHIVE")
+        entity.add_supported_context(self.sop_class)
         handlers = [(evt.EVT_C_STORE, self._store)]
-        self._entity.start_server(("127.0.0.1", self.port), False, self._ssl_context, handlers)
+        self._server = entity.start_server(("127.0.0.1", self.port), False, self._ssl_context, handlers)
         return self
 
     def stop(self):
-        self._entity.shutdown()
+        """Drop the connections. pynetdicom's abort kills the thread of one that is opening or closing."""
+        self._server.shutdown()
+        for association in self._server.active_associations:
+            if connection := association.dul.socket.socket:
+                with suppress(OSError):
+                    socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
     def wait(self, count=1):
         wait_for(lambda: len(self.reports) >= count)

@@ -1,14 +1,20 @@
-"""The three ways to deliver: C-STORE, STOW-RS and a JSON webhook. Each raises FourviewError on failure."""
+"""The three ways to deliver: C-STORE, STOW-RS and a JSON webhook.
 
+Each exchange has `network_seconds` in all. A sender raises PeerDownError if it gets no connection or no
+association, and a plain FourviewError for whatever goes wrong after that, which may concern one report alone.
+"""
+
+import asyncio
 import io
 import logging
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from http import HTTPStatus
 from typing import Any, Protocol
 
 import httpx
-from pydicom import dcmread, uid
+from pydicom import Dataset, dcmread, uid
 from pynetdicom import build_context
 from pynetdicom.association import Association
 from pynetdicom.status import code_to_category
@@ -17,13 +23,14 @@ from fourview.errors import FourviewError
 from fourview_gateway.peers import tls
 from fourview_gateway.peers.addresses import Destination
 from fourview_gateway.peers.association import ClassRefusedError, PeerDownError, associate
-from fourview_gateway.peers.stow import stow_request
+from fourview_gateway.peers.stow import read_stow_answer, stow_request
 from fourview_gateway.settings import Settings
 
 log = logging.getLogger(__name__)
 
 _SYNTAXES = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
-_FAILED_INSTANCES = "00081198"
+_LARGEST_ANSWER = 2**20
+_CLASS_NOT_SUPPORTED = 0x0122
 
 
 @dataclass(frozen=True)
@@ -34,7 +41,8 @@ class Parcel:
 
 
 class Sender(Protocol):
-    def send(self, parcel: Parcel) -> None: ...
+    def send(self, parcel: Parcel) -> None:
+        """Return once the destination has the report, or raise FourviewError."""
 
     def check(self) -> None:
         """Reach the destination without delivering anything."""
@@ -43,7 +51,9 @@ class Sender(Protocol):
 def make_sender(destination: Destination, settings: Settings) -> Sender:
     if destination.kind == "dicom":
         return DicomSender(destination, settings)
-    return (StowSender if destination.kind == "stow" else WebhookSender)(destination, settings)
+    if destination.kind == "stow":
+        return StowSender(destination, settings)
+    return WebhookSender(destination, settings)
 
 
 class DicomSender:
@@ -51,77 +61,116 @@ class DicomSender:
         self._node, self._settings = destination.node, settings
 
     def send(self, parcel: Parcel) -> None:
-        self._store(parcel.files[0])
-        for capture in parcel.files[1:]:
-            try:
-                self._store(capture)
-            except ClassRefusedError as error:
-                log.warning("the report went without its heat maps: %s", error)
-
-    def _store(self, file: bytes) -> None:
-        instance = dcmread(io.BytesIO(file))
-        with self._associate(instance.SOPClassUID) as association:
-            answer = association.send_c_store(instance)
-        if "Status" not in answer:
-            raise FourviewError(f"{self._node} does not answer the C-STORE")
-        if code_to_category(answer.Status) not in ("Success", "Warning"):
-            kind = PeerDownError if answer.Status >> 8 == 0xA7 else FourviewError  # out of resources
-            raise kind(f"{self._node} answers with status 0x{answer.Status:04X}")
+        report, *captures = instances = [dcmread(io.BytesIO(file)) for file in parcel.files]
+        with self._associate([instance.SOPClassUID for instance in instances]) as association:
+            self._store(association, report)
+            for capture in captures:
+                try:
+                    self._store(association, capture)
+                except ClassRefusedError as error:
+                    log.warning("the report went without its heat maps: %s", error)
 
     def check(self) -> None:
-        for sop_class in [uid.ComprehensiveSRStorage] + [
-            uid.SecondaryCaptureImageStorage
-        ] * self._settings.send_heat_maps:
-            with self._associate(sop_class):
-                pass
+        sop_classes = [uid.ComprehensiveSRStorage]
+        if self._settings.send_heat_maps:
+            sop_classes.append(uid.SecondaryCaptureImageStorage)
+        with self._associate(sop_classes) as association:
+            for sop_class in sop_classes:
+                self._require_class(association, sop_class)
 
-    def _associate(self, sop_class: str) -> AbstractContextManager[Association]:
-        return associate(self._node, self._settings, [build_context(sop_class, list(_SYNTAXES))])
+    def _associate(self, sop_classes: Sequence[str]) -> AbstractContextManager[Association]:
+        contexts = [build_context(sop_class, list(_SYNTAXES)) for sop_class in sop_classes]
+        seconds = self._settings.network_seconds
+        return associate(self._node, self._settings, contexts, seconds=seconds, most_bytes=_LARGEST_ANSWER)
+
+    def _require_class(self, association: Association, sop_class: str) -> None:
+        if all(context.abstract_syntax != sop_class for context in association.accepted_contexts):
+            raise ClassRefusedError(self._node, sop_class)
+
+    def _store(self, association: Association, instance: Dataset) -> None:
+        self._require_class(association, instance.SOPClassUID)
+        try:
+            status = association.send_c_store(instance).get("Status")
+        except RuntimeError:  # the peer has ended the association
+            status = None
+        if status is None:
+            raise FourviewError(f"{self._node} does not answer the C-STORE")
+        if code_to_category(status) not in ("Success", "Warning"):
+            raise FourviewError(f"{self._node} answers with status 0x{status:04X}")
 
 
 class _WebSender:
+    _reads_body = False
+
     def __init__(self, destination: Destination, settings: Settings) -> None:
         self._name, self._url = destination.name, httpx.URL(destination.web_address)
-        token = (
-            {"Authorization": f"Bearer {destination.token.get_secret_value()}"} if destination.token else {}
-        )
-        self._client = httpx.Client(
-            headers=token,
-            timeout=settings.network_seconds,
-            verify=tls.client_context(settings),
-            trust_env=False,
-        )
+        self._settings, self._tls = settings, tls.client_context(settings)
+        self._headers = {"Accept-Encoding": "identity"}
+        if destination.token:
+            self._headers["Authorization"] = f"Bearer {destination.token.get_secret_value()}"
 
     def check(self) -> None:
-        if self._request("OPTIONS", self._url).status_code in (401, 403):
+        status, _ = asyncio.run(self._exchange("OPTIONS", self._url))
+        if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             raise FourviewError(f"{self._name} refuses our credentials")
 
-    def _post(self, url: httpx.URL, **request: Any) -> httpx.Response:
-        response = self._request("POST", url, **request)
-        if not response.is_success:
-            kind = PeerDownError if response.status_code in (429, 502, 503) else FourviewError
-            raise kind(f"{self._name} answers with HTTP {response.status_code}")
-        return response
+    def _post(self, url: httpx.URL, **request: Any) -> tuple[int, bytes]:
+        status, body = asyncio.run(self._exchange("POST", url, **request))
+        if not httpx.codes.is_success(status):
+            raise FourviewError(f"{self._name} answers with HTTP {status}")
+        return status, body
 
-    def _request(self, method: str, url: httpx.URL, **request: Any) -> httpx.Response:
+    async def _exchange(self, method: str, url: httpx.URL, **request: Any) -> tuple[int, bytes]:
+        """Return the answer's status and body. Only asyncio can put one deadline on all of httpx's steps."""
+        connected = False
+
+        async def trace(step: str, _: object) -> None:
+            nonlocal connected
+            connected = connected or step == "http11.send_request_headers.started"
+
+        timeout = httpx.Timeout(None, connect=self._settings.connect_seconds)
+        client = httpx.AsyncClient(headers=self._headers, timeout=timeout, verify=self._tls, trust_env=False)
         try:
-            return self._client.request(method, url, **request)
-        except httpx.HTTPError as error:
-            raise PeerDownError(f"cannot reach {self._name}: {type(error).__name__}") from None
+            async with (
+                client,
+                asyncio.timeout(self._settings.network_seconds),
+                client.stream(method, url, extensions={"trace": trace}, **request) as response,
+            ):
+                if self._reads_body and response.is_success:
+                    return response.status_code, await self._read_body(response)
+                return response.status_code, b""
+        except (httpx.HTTPError, OSError) as error:
+            if not connected:
+                raise PeerDownError(f"cannot reach {self._name}: {type(error).__name__}") from None
+            raise FourviewError(f"{self._name} gives no whole answer: {type(error).__name__}") from None
+
+    async def _read_body(self, response: httpx.Response) -> bytes:
+        body = bytearray()
+        async for piece in response.aiter_bytes():
+            body += piece
+            if len(body) > _LARGEST_ANSWER:
+                raise FourviewError(f"{self._name} answers with more than {_LARGEST_ANSWER // 2**20} MB")
+        return bytes(body)
 
 
 class StowSender(_WebSender):
+    _reads_body = True
+
     def send(self, parcel: Parcel) -> None:
+        self._store(parcel.files, parcel.report_uid)
+
+    def _store(self, files: Sequence[bytes], report_uid: str) -> None:
         url = self._url.copy_with(path=self._url.path.rstrip("/").removesuffix("/studies") + "/studies")
-        headers, body = stow_request(*parcel.files)
-        response = self._post(url, headers=headers, content=body)
-        # 202 means warnings or failures; a warning is a success.
-        if (
-            response.status_code == 202
-            and response.content
-            and response.json().get(_FAILED_INSTANCES, {}).get("Value")
-        ):
-            raise FourviewError(f"{self._name} did not store the report")
+        headers, content = stow_request(*files)
+        status, body = self._post(url, headers=headers, content=content)
+        answer = read_stow_answer(body)
+        if answer.failure_reasons:
+            if report_uid not in answer.stored_uids or set(answer.failure_reasons) != {_CLASS_NOT_SUPPORTED}:
+                raise FourviewError(f"{self._name} did not store the report, or its heat maps")
+            log.warning("the report went without its heat maps: %s refuses their SOP class", self._name)
+        elif status == HTTPStatus.ACCEPTED and len(files) > 1 and len(answer.stored_uids) < len(files):
+            for file in files:  # 202 says only that some were stored, which of a single file is enough
+                self._store([file], report_uid)
 
 
 class WebhookSender(_WebSender):

@@ -1,12 +1,11 @@
 """Call a DICOM peer."""
 
-import socket
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from pydicom.uid import UID
-from pynetdicom import AE, evt
 from pynetdicom.association import Association
 from pynetdicom.presentation import PresentationContext
 
@@ -14,8 +13,9 @@ from fourview.errors import FourviewError
 from fourview_gateway.peers import tls
 from fourview_gateway.peers.addresses import Node
 from fourview_gateway.peers.network import NetworkSettings
+from fourview_gateway.peers.pynetdicom_internals import MAX_PDU, Requestor
 
-_CONNECT_SECONDS = 10
+_RELEASE_SECONDS = 5
 
 
 class PeerDownError(FourviewError):
@@ -23,7 +23,10 @@ class PeerDownError(FourviewError):
 
 
 class ClassRefusedError(PeerDownError):
-    """The peer accepts none of the proposed SOP classes."""
+    """The peer does not accept a SOP class that the work needs."""
+
+    def __init__(self, node: Node, sop_class: str) -> None:
+        super().__init__(f"{node} refuses {UID(sop_class).name}")
 
 
 @contextmanager
@@ -32,22 +35,25 @@ def associate(
     settings: NetworkSettings,
     contexts: Sequence[PresentationContext],
     handlers: Sequence[Any] = (),
+    *,
+    seconds: float = math.inf,
+    most_bytes: float = math.inf,
     **options: Any,
 ) -> Iterator[Association]:
-    entity = AE(settings.ae_title)
-    entity.connection_timeout = min(_CONNECT_SECONDS, settings.network_seconds)
+    """Yield an association. It is cut off once it has lasted `seconds`, or the peer has sent `most_bytes`."""
+    entity = Requestor(settings.ae_title, seconds, most_bytes)
+    entity.connection_timeout = settings.connect_seconds
     entity.acse_timeout = entity.dimse_timeout = entity.network_timeout = settings.network_seconds
     secure = (tls.client_context(settings), node.host) if node.tls else None
-    bound = [(evt.EVT_CONN_OPEN, _tune, [settings.network_seconds]), *handlers]
     try:
         association = entity.associate(
             node.host,
             node.port,
             list(contexts),
             node.title,
-            2**18,
+            MAX_PDU,
             tls_args=secure,
-            evt_handlers=bound,
+            evt_handlers=list(handlers),
             **options,
         )
     except OSError as error:
@@ -56,18 +62,12 @@ def associate(
         raise PeerDownError(f"{node} rejects the association; does it know the AE title {settings.ae_title}?")
     if not association.is_established:
         if association.rejected_contexts:
-            raise ClassRefusedError(f"{node} refuses {UID(contexts[0].abstract_syntax or '').name}")
+            raise ClassRefusedError(node, contexts[0].abstract_syntax or "")
         raise PeerDownError(f"cannot reach {node}")
     try:
         yield association
     except BaseException:
         association.abort()
         raise
+    association.acse_timeout = min(_RELEASE_SECONDS, settings.network_seconds)
     association.release()
-
-
-def _tune(event: evt.Event, seconds: float) -> None:
-    """pynetdicom would wait for ever on a peer that stops in the middle of a PDU."""
-    if (transport := event.assoc.dul.socket) and transport.socket:
-        transport.socket.settimeout(seconds)
-        transport.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -28,3 +28,8 @@ class NetworkSettings(Frozen):
     tls_certificate: FilePath | None = None
     tls_key: FilePath | None = None
     tls_ca: FilePath | None = None
+
+    @property
+    def connect_seconds(self) -> float:
+        """Return how long a peer has to take our call."""
+        return min(10, self.network_seconds)

@@ -1,11 +1,8 @@
-"""The HTTP application, and the server that runs it in a thread."""
+"""Put the HTTP application together."""
 
-import socket
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
-import uvicorn
 from fastapi import APIRouter, FastAPI, Request
 from fastapi.responses import JSONResponse, Response
 from fastapi.staticfiles import StaticFiles
@@ -15,10 +12,10 @@ from fourview import __version__
 from fourview.errors import FourviewError
 from fourview.result import RESEARCH_NOTICE
 from fourview_gateway.monitoring.logs import safe_text
-from fourview_gateway.peers import tls
 from fourview_gateway.web import api, console, stow
 from fourview_gateway.web.access import AccessRules
 from fourview_gateway.web.records import UnknownStudyError
+from fourview_gateway.web.server import run_server
 from fourview_gateway.web.services import Services
 
 _STATUSES = {UnknownStudyError: 404, FourviewError: 409, OperationalError: 503}
@@ -38,40 +35,9 @@ def make_app(services: Services, more: Sequence[APIRouter]) -> FastAPI:
     return app
 
 
-@contextmanager
-def serve_http(services: Services, more: Sequence[APIRouter] = ()) -> Iterator[None]:
-    settings = services.settings
-    files = {}
-    if settings.https:
-        tls.server_context(settings)  # for its clear error
-        files = {"ssl_certfile": settings.tls_certificate, "ssl_keyfile": settings.tls_key}
-    config = uvicorn.Config(
-        make_app(services, more),
-        log_config=None,
-        access_log=False,  # paths hold study UIDs, and queries hold names
-        lifespan="off",
-        ws="none",
-        proxy_headers=False,
-        timeout_graceful_shutdown=5,
-        **files,  # type: ignore[arg-type]
-    )
-    server = uvicorn.Server(config)
-    family = socket.AF_INET6 if ":" in settings.http_host else socket.AF_INET
-    try:
-        listening = socket.create_server((settings.http_host, settings.http_port), family=family)
-    except OSError as error:
-        raise FourviewError(
-            f"http_port {settings.http_port} on {settings.http_host}: {error.strerror}"
-        ) from None
-    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    thread = threading.Thread(target=server.run, args=([listening],), name="http", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        server.should_exit = True
-        thread.join()
-        listening.close()
+def serve_http(services: Services, more: Sequence[APIRouter] = ()) -> AbstractContextManager[None]:
+    """Return a context inside which the application is served."""
+    return run_server(make_app(services, more), services.settings)
 
 
 def _explain(request: Request, error: Exception) -> Response:

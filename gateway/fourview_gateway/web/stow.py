@@ -7,10 +7,13 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
 from pydicom import Dataset
 from python_multipart import MultipartParser
-from python_multipart.exceptions import MultipartParseError
+from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 from starlette.requests import ClientDisconnect
 
+from fourview.dicom.file import data_set
+from fourview.dicom.image import Image
+from fourview_gateway.monitoring.logs import error_comment
 from fourview_gateway.state.spool import OutOfResourcesError, RefusedError, Transfer
 from fourview_gateway.web.services import Actor, Gateway, Services
 
@@ -33,7 +36,10 @@ async def store_instances(
         or b"boundary" not in options
     ):
         raise HTTPException(415, 'expected multipart/related; type="application/dicom"; boundary=...')
-    upload = _Upload(gateway, actor, study_uid, options[b"boundary"])
+    try:
+        upload = _Upload(gateway, actor, study_uid, options[b"boundary"])
+    except FormParserError:
+        raise HTTPException(400, "the multipart boundary is too long, or malformed") from None
     try:
         gathered = bytearray()
         pieces = request.stream()
@@ -45,25 +51,33 @@ async def store_instances(
         await run_in_threadpool(upload.parser.write, bytes(gathered))
     except TimeoutError:
         raise HTTPException(408, "the body has stopped coming") from None
-    except (MultipartParseError, ClientDisconnect):
+    except (FormParserError, ClientDisconnect):
         raise HTTPException(400, "the multipart body is malformed") from None
     finally:
         if upload.transfer:
             upload.transfer.close(keep=False)
-    if upload.transfer or not (upload.stored or upload.failed):
+    if not upload.is_whole or not (upload.stored or upload.failed):
         raise HTTPException(400, "the multipart body is empty or cut short")
     return upload.response()
 
 
 class _Upload:
+    """Stores the parts of one body as they arrive, and lists what became of each."""
+
     def __init__(self, gateway: Services, actor: str, study_uid: str | None, boundary: bytes) -> None:
         self._gateway, self._actor, self._study_uid = gateway, actor, study_uid
         self.transfer: Transfer | None = None
+        self.is_whole = False  # the closing boundary has come
         self.stored: list[Dataset] = []
         self.failed: list[Dataset] = []
         self.parser = MultipartParser(
             boundary,
-            {"on_headers_finished": self._begin, "on_part_data": self._write, "on_part_end": self._end},
+            {
+                "on_headers_finished": self._begin_part,
+                "on_part_data": self._write,
+                "on_part_end": self._end_part,
+                "on_end": self._end_body,
+            },
         )
 
     def response(self) -> JSONResponse:
@@ -72,25 +86,36 @@ class _Upload:
         if self.failed:
             answer.FailedSOPSequence = self.failed
         busy = any(item.FailureReason == OutOfResourcesError.status for item in self.failed)
-        status = 200 if not self.failed else 202 if self.stored else 503 if busy else 409
+        if not self.failed:
+            status = 200
+        elif self.stored:
+            status = 202
+        else:
+            status = 503 if busy else 409
         return JSONResponse(answer.to_json_dict(), status, media_type="application/dicom+json")
 
-    def _begin(self) -> None:
+    def _begin_part(self) -> None:
         self.transfer = self._gateway.spool.begin()
 
     def _write(self, data: bytes, start: int, end: int) -> None:
         assert self.transfer is not None
         self.transfer.write(memoryview(data)[start:end])
 
-    def _end(self) -> None:
+    def _end_body(self) -> None:
+        self.is_whole = True
+
+    def _end_part(self) -> None:
         assert self.transfer is not None
-        transfer, self.transfer, item = self.transfer, None, Dataset()
+        transfer, self.transfer = self.transfer, None
         try:
             image = self._gateway.intake.accept(transfer, self._actor, self._study_uid)
         except RefusedError as error:
-            item.FailureReason = error.status
-            item.ErrorComment = str(error)[:64]
+            item = _reference(error.image) if error.image else Dataset()
+            item.FailureReason, item.ErrorComment = error.status, error_comment(error)
             self.failed.append(item)
         else:
-            item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = image.sop_class, image.sop_uid
-            self.stored.append(item)
+            self.stored.append(_reference(image))
+
+
+def _reference(image: Image) -> Dataset:
+    return data_set(ReferencedSOPClassUID=image.sop_class, ReferencedSOPInstanceUID=image.sop_uid)

@@ -3,6 +3,7 @@ import io
 import os
 import socket
 import struct
+import threading
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from pynetdicom import AE
 from pynetdicom.dimse_messages import C_STORE_RQ
 from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.dsutils import encode
+from pynetdicom.pdu import P_DATA_TF
 
 from tests.support.commands import run, wait_for
 from tests.support.engines import Faulty
@@ -115,6 +117,23 @@ def test_probes_and_stalled_associations_leak_nothing_and_starve_nobody(start):
     wait_for(
         lambda: psutil.Process().num_fds() <= handles + 12 and psutil.Process().num_threads() <= threads + 4
     )
+
+
+def test_an_answer_to_a_broken_association_kills_no_thread(start, monkeypatch):
+    """The answer is queued just as the state machine has given the association up."""
+    gateway, image, died = start(), exam()["LCC"], []
+    monkeypatch.setattr(threading, "excepthook", died.append)
+    for _ in range(3):
+        association = gateway.associate([image])
+        association.dul.kill_dul()
+        association.dul.join()
+        with association.dul.socket.socket as connection, contextlib.suppress(ConnectionError):
+            connection.sendall(b"".join(P_DATA_TF(piece).encode() for piece in fragments(image)))
+            connection.sendall(b"\x09\0\0\0\0\0" * 20_000)  # unknown PDUs, which keep it reading
+            while connection.recv(100):
+                pass
+    assert gateway.wait(gateway.send(*exam().values()))["status"] == "scored"
+    assert not died
 
 
 def test_fifty_associations_at_once(gateway):
