@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from fourview.errors import Cause
-from fourview.types import Frozen, Side, View
+from fourview.types import CONVENTIONAL, Frozen, Kind, Side, View
 
 RESEARCH_NOTICE = "Research software, not a cleared medical device. Not for diagnosis."
 DEMO_NOTICE = "Demo model, trained on synthetic phantoms. Its scores mean nothing for real patients."
@@ -36,6 +36,7 @@ class UsedImage(Frozen):
     box: tuple[int, int, int, int]
     view_source: str
     voi: str
+    kind: Kind | Literal["conventional"] = CONVENTIONAL
     path: str | None = Field(None, exclude_if=_is_none)
     preview: str | None = Field(None, exclude_if=_is_none)
 

@@ -1,13 +1,14 @@
 """The few types that every package shares."""
 
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 Array = NDArray[Any]
 Kind = Literal["synthesized", "tomosynthesis", "contrast", "implant"]  # used only if a card accepts it
+CONVENTIONAL: Final = "conventional"  # what results and manifests call a real 2D image, which has no `Kind`
 
 
 class Frozen(BaseModel):

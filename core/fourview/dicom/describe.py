@@ -58,6 +58,8 @@ def describe_header(
                 kind=kind,
                 implant=label.displaced or text(header, "BreastImplantPresent").upper() == "YES",
                 displaced=label.displaced,
+                tile=label.tile,
+                part=label.part,
                 acquired=_acquired(header),
                 exposed_at=_digits(header, "AcquisitionDateTime")[8:14]
                 or _digits(header, "AcquisitionTime")[:6],

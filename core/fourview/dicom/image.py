@@ -63,6 +63,8 @@ class Image:
     kind: Kind | None = None
     implant: bool = False
     displaced: bool = False
+    tile: bool = False  # one of several partial views that together show a large breast
+    part: str = ""  # a tile's section, or what a supplementary view shows, such as "nipple in profile"
     acquired: str = ""  # sorts by time
     exposed_at: str = ""  # the Acquisition Time, as HHMMSS
     instance_number: int = 0
@@ -85,6 +87,10 @@ class Image:
         return self.cause != "not_mammogram" and (
             self.modality == "MG" or self.sop_class in _MAMMOGRAPHY_CLASSES
         )
+
+    @property
+    def is_partial(self) -> bool:
+        return self.tile or bool(self.part)
 
     @property
     def fingerprint(self) -> str:

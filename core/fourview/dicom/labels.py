@@ -62,8 +62,8 @@ class Label:
     source: str
     displaced: bool
     doubt: str
-    part: str  # which part of the view the image shows; empty if it shows all
-    tile: bool  # it is one of several parts that together show a large breast
+    part: str  # `part` and `tile` are as in `Image`
+    tile: bool
 
 
 def read_label(header: Dataset, listed_view: View | None = None) -> Label:
@@ -100,14 +100,14 @@ def read_label(header: Dataset, listed_view: View | None = None) -> Label:
         for keyword, worded in described.items()
         if worded.projection != projection or worded.side not in ("", side)
     )
-    supplement, tile = " and ".join(sorted(modifiers & _SUPPLEMENTS)), _tile(header)
+    supplement, tile = " and ".join(sorted(modifiers & _SUPPLEMENTS)), _is_tile(header)
     return Label(
         View(side + projection),
         source,
         displaced="implant displaced" in modifiers,
         doubt=next(doubts, ""),
-        part=supplement or tile,
-        tile=bool(tile) and not supplement,
+        part=supplement or (_tile_section(header) if tile else ""),
+        tile=tile and not supplement,
     )
 
 
@@ -174,11 +174,12 @@ def _modifiers(header: Dataset, descriptions: Iterable[Wording], is_right: bool)
     return found
 
 
-def _tile(header: Dataset) -> str:
-    """Return a partial view's name, such as "partial view: anterior", or nothing for a whole view."""
-    sections = sorted(text(item, "CodeMeaning").lower() for item in values(header, "PartialViewCodeSequence"))
+def _is_tile(header: Dataset) -> bool:
     flag = text(header, "PartialView").upper()
-    if flag != "YES" and (flag == "NO" or not sections):
-        return ""
-    section = " ".join(sections).strip() or text(header, "PartialViewDescription").lower()
-    return f"partial view: {section}" if section else "partial view"
+    return flag == "YES" or (flag != "NO" and bool(values(header, "PartialViewCodeSequence")))
+
+
+def _tile_section(header: Dataset) -> str:
+    """Return the section that a partial view's codes name, such as "anterior lateral"."""
+    sections = (text(item, "CodeMeaning").lower() for item in values(header, "PartialViewCodeSequence"))
+    return " ".join(sorted(sections)).strip()

@@ -7,24 +7,19 @@ from pathlib import Path
 
 from fourview.dicom.image import Image
 from fourview.dicom.limits import MAX_IMAGES_PER_VIEW
+from fourview.exams.choice import KIND_NAMES, choice_notes, choose_images
 from fourview.exams.copies import Copies, group_copies
 from fourview.exams.patients import explain_conflict, find_patients
 from fourview.result import Selection, SkippedImage, UsedImage
-from fourview.types import Kind, Side, View
+from fourview.types import CONVENTIONAL, Kind, Side, View
 
 MAX_COMPARED = 128  # mammograms of a study whose pixels are compared, corrected copies included
-
-_KIND_NAMES = {
-    "synthesized": "synthesized 2D image",
-    "tomosynthesis": "tomosynthesis image",
-    "contrast": "contrast-enhanced image",
-}
 
 
 @dataclass(frozen=True)
 class Exam:
     study_uid: str
-    views: Mapping[View, tuple[Image, ...]]  # the filled views, newest image first
+    views: Mapping[View, tuple[Image, ...]]  # the filled views; whole images first, newest first
     skipped: tuple[Image, ...] = ()
     notes: tuple[str, ...] = ()
     refusal: str = ""  # why no breast may be scored, whatever the views
@@ -44,8 +39,18 @@ class Exam:
     def missing(self, side: Side) -> list[View]:
         return [view for view in side.views if view not in self.views]
 
+    def kinds(self, sides: Iterable[Side]) -> set[Kind]:
+        """Return what a model must accept to score these breasts."""
+        kinds: set[Kind] = set()
+        for side in sides:
+            images = [image for image in self.images if image.side == side]
+            kinds.update(image.kind for image in images if image.kind)
+            if any(image.implant for image in images) and not all(image.displaced for image in images):
+                kinds.add("implant")
+        return kinds
+
     def passes(self, views: Iterable[View]) -> list[list[Image]]:
-        """Return sets of images that together show all tissue: each view's i-th image, or else its newest."""
+        """Return sets of images that together show all tissue: each view's i-th image, or else its first."""
         stacks = [self.views[view] for view in views]
         count = max(map(len, stacks))
         return [[stack[i] if i < len(stack) else stack[0] for stack in stacks] for i in range(count)]
@@ -63,6 +68,7 @@ class Exam:
                     box=image.decoded.box,
                     view_source=image.view_source,
                     voi=image.decoded.voi,
+                    kind=image.kind or CONVENTIONAL,
                     path=path(image),
                 )
                 for image in stack
@@ -96,14 +102,15 @@ def assemble(study_uid: str, images: Iterable[Image], accepts: Collection[Kind] 
     rejected = {uid for image in images for uid in image.rejects}
     compared = {image.path for image in compared_images(images, accepts)}
     groups = group_copies((_limit(image, compared, accepts) for image in images), rejected)
-    groups.sort(key=lambda group: _age_order(group.current), reverse=True)
+    groups.sort(key=lambda group: (not group.current.is_partial, _age_order(group.current)), reverse=True)
 
     current = [_screen(group.current, rejected, accepts) for group in groups]
     current, notes = _apply_implant_rule(current, "implant" in accepts)
-    current = _withhold_unavailable(current)
+    current = _withhold_unavailable(choose_images(current))
     views, skipped = _fill_views(current)
     skipped += [_screen(copy, rejected, accepts) for group in groups for copy in _replaced(group)]
 
+    notes += choice_notes(views)
     notes += _shared_uid_notes(current)
     notes += sorted({image.doubt for stack in views.values() for image in stack} - {""})
     notes += sorted({note for group in groups for note in group.corrections()})
@@ -141,7 +148,7 @@ def _screen(image: Image, rejected: Collection[str], accepts: Collection[Kind]) 
     if image.reason:
         return image
     if image.kind and image.kind not in accepts:
-        return image.skip("kind", f"{_KIND_NAMES[image.kind]}, which the model does not accept")
+        return image.skip("kind", f"{KIND_NAMES[image.kind]}, which the model does not accept")
     return image.skip(*image.damage) if image.damage else image
 
 

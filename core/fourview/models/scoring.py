@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fourview.dicom.image import Image
-from fourview.exams.exam import Exam
+from fourview.exams.exam import Exam, assemble
 from fourview.exams.preparation import Prepared, prepare
-from fourview.models.card import MODELS, Card
+from fourview.models.card import MODELS, Card, ModelName
 from fourview.models.engine import Cards, Engine
 from fourview.models.heatmaps import HeatMap
 from fourview.pixels.loader import Loader
@@ -24,7 +24,7 @@ class Scored(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
-    """One call of one model, which scores these sides."""
+    """A job is one call of one model, which scores these sides."""
 
     card: Card
     sides: tuple[Side, ...]
@@ -35,15 +35,29 @@ class Job:
 
 
 def plan(exam: Exam, cards: Cards) -> list[Job]:
-    """Four views go to FV-Net, and one whole breast to the dual-view model."""
-    whole = () if exam.refusal else tuple(side for side in Side if not exam.missing(side))
-    if whole == tuple(Side) and "fvnet" in cards:
-        return [Job(cards["fvnet"], whole)]
-    return [Job(cards["dualview"], (side,)) for side in whole] if "dualview" in cards else []
+    """Give four views to FV-Net, or else each whole breast to the dual-view model, if it accepts them."""
+
+    def takes(model: ModelName, sides: tuple[Side, ...]) -> bool:
+        is_whole = not exam.refusal and not any(map(exam.missing, sides))
+        return is_whole and model in cards and exam.kinds(sides) <= set(cards[model].accepts)
+
+    if takes("fvnet", tuple(Side)):
+        return [Job(cards["fvnet"], tuple(Side))]
+    return [Job(cards["dualview"], (side,)) for side in Side if takes("dualview", (side,))]
+
+
+def assemble_for(study_uid: str, images: Sequence[Image], cards: Cards) -> Exam:
+    """Return the exam as the first model that can score it takes it, or else as the last one does."""
+    exam = None
+    for card in _by_preference(cards):
+        exam = assemble(study_uid, images, card.accepts)
+        if plan(exam, {card.model: card}):
+            break
+    return exam or assemble(study_uid, images)
 
 
 def first_card(cards: Cards) -> Card:
-    return next(cards[name] for name in MODELS if name in cards)
+    return _by_preference(cards)[0]
 
 
 def is_demo(cards: Cards) -> bool:
@@ -51,17 +65,25 @@ def is_demo(cards: Cards) -> bool:
 
 
 def accepted_kinds(cards: Cards) -> set[Kind]:
-    """Only what every model accepts, since the exam decides which model runs."""
-    return set.intersection(*(set(card.accepts) for card in cards.values()))
+    """Return the kinds that some model accepts, and which are therefore worth decoding."""
+    return {kind for card in cards.values() for kind in card.accepts}
 
 
 def prepare_for(study_uid: str, images: Sequence[Image], cards: Cards, loader: Loader) -> Prepared:
-    """The exam, preprocessed as the model that will score it was trained."""
-    accepts = accepted_kinds(cards)
-    prepared = prepare(study_uid, images, first_card(cards).preprocessing, accepts, loader)
-    jobs = plan(prepared.exam, cards)
-    if jobs and jobs[0].card.preprocessing != first_card(cards).preprocessing:
-        return prepare(study_uid, prepared.images, jobs[0].card.preprocessing, accepts, loader)
+    """Return the exam, assembled and preprocessed as the model that will score it was trained."""
+    last = first_card(cards)
+    prepared = prepare(study_uid, images, last.preprocessing, last.accepts, loader)
+    for card in _by_preference(cards):
+        alone = {card.model: card}
+        if card.accepts != last.accepts or (
+            card.preprocessing != last.preprocessing and plan(prepared.exam, alone)
+        ):
+            prepared, last = (
+                prepare(study_uid, prepared.images, card.preprocessing, card.accepts, loader),
+                card,
+            )
+        if plan(prepared.exam, alone):
+            break
     return prepared
 
 
@@ -89,7 +111,7 @@ def sigmoid(logits: Array) -> Array:
 
 
 def highest_logits(passes: Array) -> list[float]:
-    """A breast gets the highest score of its passes, so that no tissue goes unseen."""
+    """Return each breast's highest logit among its passes, so that no tissue goes unseen."""
     return [float(logit) for logit in passes.max(axis=0)]
 
 
@@ -102,6 +124,10 @@ def make_result(selection: Selection, breasts: Mapping[Side, BreastScore], demo:
 
 def unscored(selection: Selection, reason: str, demo: bool = False) -> Result:
     return make_result(selection, dict.fromkeys(Side, BreastScore(reason=reason)), demo)
+
+
+def _by_preference(cards: Cards) -> list[Card]:
+    return [cards[name] for name in MODELS if name in cards]
 
 
 def _breast(card: Card, logit: float) -> BreastScore:
@@ -120,7 +146,7 @@ def _breast(card: Card, logit: float) -> BreastScore:
 
 
 def _heat_maps(prepared: Prepared, side: Side, heat: Array, breast: BreastScore) -> list[HeatMap]:
-    """`heat` is (passes, 2, h, w). A flagged breast's peak is 1; a lower score's is fainter."""
+    """Return a map for each image, from (passes, 2, h, w). A flagged breast's peak is 1, others' fainter."""
     strength = min((breast.score or 0) / (breast.threshold or 1), 1)
     heat = np.nan_to_num(heat.astype(float), posinf=0)
     heat = (heat * strength / max(heat.max(), 1e-12)).round(3)
