@@ -1,12 +1,13 @@
 """Read and write manifests: a row for each image, with its patient, study, view and its breast's label."""
 
 import os
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from fourview.data.sheets import Row, read_sheet, write_rows
+from fourview.data.sheets import Row, loose_spelling, read_sheet, write_rows
 from fourview.errors import FourviewError
 from fourview.types import Side, View
 
@@ -53,14 +54,18 @@ def read_manifest(path: Path) -> list[Entry]:
 
 def merge_manifests(paths: Sequence[Path]) -> list[Entry]:
     """Return the rows of all the manifests. A repeated row counts once, and a contradiction is refused."""
-    rows = [
-        (row, _entry(row, path.parent.resolve())) for path in paths for row in read_sheet(path, COLUMNS[:-1])
-    ]
+    rows, entries = [], []
+    for path in paths:
+        sheet, folder = read_sheet(path, COLUMNS[:-1]), path.parent.resolve()
+        rows += sheet
+        entries += [_entry(row, folder) for row in sheet]
+    entries = unify_sources(entries)
+    _refuse_split_exams(rows, entries)
     if not rows:
         raise FourviewError(f"{paths[0]} lists no image")
     labels: dict[tuple[str, ...], int] = {}
     views: dict[Path, Entry] = {}
-    for row, entry in rows:
+    for row, entry in zip(rows, entries, strict=True):
         if entry.label is not None and labels.setdefault(entry.breast, entry.label) != entry.label:
             raise FourviewError(f"{row.where}: the label differs from an earlier row's for the same breast")
         if views.setdefault(entry.path, entry) != entry:
@@ -95,9 +100,55 @@ def by_study(entries: Iterable[Entry]) -> list[list[Entry]]:
     return list(studies.values())
 
 
+def unify_sources(entries: Sequence[Entry]) -> list[Entry]:
+    """Return the entries with each source in its commonest spelling, so that no variant splits a patient."""
+    counts = Counter(entry.source for entry in entries if entry.source)
+    rarest_first = sorted(counts, key=lambda name: (-counts[name], name), reverse=True)
+    commonest = {loose_spelling(name): name for name in rarest_first}
+    variants = {name: usual for name in counts if (usual := commonest[loose_spelling(name)]) != name}
+    return [
+        replace(entry, extra={**entry.extra, "source": variants[entry.source]})
+        if entry.source in variants
+        else entry
+        for entry in entries
+    ]
+
+
 def read_view_cells(row: Row, side_column: str, projection_column: str) -> View:
     """Return the view that the row's two cells name, such as "Left" and "cc"."""
     return View(row.choice(side_column, SIDE_WORDS) + row.choice(projection_column, PROJECTION_WORDS))
+
+
+def _refuse_split_exams(rows: Sequence[Row], entries: Sequence[Entry]) -> None:
+    """Refuse rows that are probably of one exam, but would count as two."""
+    exams: dict[tuple[str, ...], dict[str, list[tuple[Row, Entry]]]] = defaultdict(lambda: defaultdict(list))
+    for row, entry in zip(rows, entries, strict=True):
+        ids = tuple(loose_spelling(name).lstrip("0") for name in (entry.patient_id, entry.study_id))
+        exams[ids][entry.source].append((row, entry))
+    for by_source in exams.values():
+        unsourced = by_source.get("", [])
+        for source, listed in by_source.items():
+            first_row, first = listed[0]
+            for row, entry in listed:
+                if (entry.patient_id, entry.study_id) != (first.patient_id, first.study_id):
+                    raise FourviewError(
+                        f"{row.where}: patient_id or study_id is spelled differently in {first_row.where}"
+                    )
+            # Sources may number their exams alike, but then the two are unlikely to share no view.
+            if unsourced and {e.view for _, e in unsourced}.isdisjoint(e.view for _, e in listed):
+                raise FourviewError(
+                    f"{unsourced[0][0].where}: source is empty, but is {source!r} for the same study "
+                    f"in {first_row.where}"
+                )
+
+
+def _read_id(row: Row, column: str) -> str:
+    """Return the ID, unless a spreadsheet has rounded it: different patients would then share it."""
+    if re.fullmatch(r"\d([.,]\d+)?E\+\d+", row[column], re.I):
+        raise FourviewError(
+            f"{row.where}: {column} is {row[column]}, a rounded number; format the column as text"
+        )
+    return row[column]
 
 
 def _entry(row: Row, folder: Path) -> Entry:
@@ -105,8 +156,8 @@ def _entry(row: Row, folder: Path) -> Entry:
     if "split" in extra:
         extra["split"] = row.choice("split", SPLIT_WORDS)
     return Entry(
-        patient_id=row["patient_id"],
-        study_id=row["study_id"],
+        patient_id=_read_id(row, "patient_id"),
+        study_id=_read_id(row, "study_id"),
         path=Path(os.path.normpath(folder / row["path"].replace("\\", "/"))),
         view=read_view_cells(row, "laterality", "view"),
         label=row.choice("label", LABEL_WORDS) if row.get("label") else None,

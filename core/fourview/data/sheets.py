@@ -3,7 +3,9 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -13,8 +15,10 @@ from fourview.errors import FourviewError
 
 T = TypeVar("T")
 
+_OTHER_ENCODINGS = ["utf_16", "cp1252"]  # given more choice, a short sheet is often read as another
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 20  # how far down the header may stand
+_NUMBER_FORMAT = re.compile(r"(?<=\d)([.,]0+)?(e\+0+)?$")  # what a spreadsheet may add to a 0 or 1
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")  # a spreadsheet would run a cell that starts so
 
 
@@ -31,14 +35,12 @@ class Row:
         return value
 
     def get(self, column: str) -> str:
-        if "\ufffd" in (value := self.cells.get(column, "")):
-            raise FourviewError(f"{self.where}: {column} is not UTF-8 text; save the sheet as CSV UTF-8")
-        return value
+        return self.cells.get(column, "")
 
     def choice(self, column: str, meanings: Mapping[str, T]) -> T:
-        """Return what the cell means, whatever its letter case. `meanings` has lower-case keys."""
+        """Return what the cell means, however it is spelled. `meanings` has lower-case keys."""
         value = self[column]
-        if (meaning := meanings.get(re.sub(r"[.,]0+$", "", value.lower()))) is None:
+        if (meaning := meanings.get(_NUMBER_FORMAT.sub("", loose_spelling(value)))) is None:
             raise FourviewError(f"{self.where}: {column} is {value!r}; expected one of {', '.join(meanings)}")
         return meaning
 
@@ -56,7 +58,7 @@ def read_sheet(path: Path, required: Sequence[str], aliases: Mapping[str, str] =
                 return list(_rows(path, header, table, number))
             closest = max(closest, header, key=lambda names: len(set(names) & set(required)))
     missing = [name for name in required if name not in closest]
-    raise FourviewError(f"{path} has no column named {', '.join(missing)}, or is not UTF-8 CSV or Excel")
+    raise FourviewError(f"{path} has no column named {', '.join(missing)}, or is not CSV or Excel")
 
 
 def write_rows(file: TextIO, rows: Iterable[Iterable[object]]) -> None:
@@ -65,6 +67,12 @@ def write_rows(file: TextIO, rows: Iterable[Iterable[object]]) -> None:
         (f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row)
         for row in rows
     )
+
+
+def loose_spelling(name: str) -> str:
+    """Return the name without what people vary as they type it: case, accents, spaces and a final stop."""
+    letters = re.sub(r"[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name.casefold()))
+    return " ".join(letters.split()).rstrip(". ")
 
 
 def _rows(path: Path, header: list[str], table: Iterator[list[str]], header_number: int) -> Iterator[Row]:
@@ -86,13 +94,24 @@ def _tables(path: Path) -> Iterator[Iterator[list[str]]]:
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         yield from _worksheets(path)
         return
-    text = path.read_text("utf-8-sig", errors="replace")  # a cell that is used is checked in `Row.get`
+    text = _read_text(path)
     for separator in _SEPARATORS:
         yield _csv_rows(path, text, separator)
 
 
+def _read_text(path: Path) -> str:
+    """Return the file's text. Valid UTF-8 is never guessed at: a guess can take it for Windows-1252."""
+    with suppress(UnicodeDecodeError):
+        return path.read_text("utf-8-sig")
+    from charset_normalizer import from_path
+
+    if (text := from_path(path, cp_isolation=_OTHER_ENCODINGS).best()) is None:
+        raise FourviewError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text; save it as CSV UTF-8")
+    return str(text)
+
+
 def _csv_rows(path: Path, text: str, separator: str) -> Iterator[list[str]]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     try:
         yield from reader
     except csv.Error as error:

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from fourview.data.manifest import Entry, by_study, read_manifest
+from fourview.data.sheets import loose_spelling
 from fourview.data.studies import listed_study
 from fourview.errors import FourviewError
 from fourview.exams.preparation import Prepared
@@ -26,8 +27,12 @@ def index_manifest(manifest: Path, path: Path, signature: Signature) -> int:
     index = Index(path) if path.exists() else None
     if index:
         require_signature(index, signature)
-    known = index.studies() if index else set()
-    entries = [e for e in read_manifest(manifest) if (e.source, e.patient_id, e.study_id) not in known]
+    known = {(loose_spelling(source), *ids) for source, *ids in index.studies()} if index else set()
+    entries = [
+        e
+        for e in read_manifest(manifest)
+        if (loose_spelling(e.source), e.patient_id, e.study_id) not in known
+    ]
     breasts = read_breasts([entry for entry in entries if entry.extra.get("split") != "test"], signature)
     if index:
         index.add(breasts)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fourview.data import splits
-from fourview.data.manifest import Entry, read_manifest, write_manifest
+from fourview.data.manifest import Entry, by_study, merge_manifests, read_manifest, write_manifest
 from fourview.errors import FourviewError
 from fourview.types import View
 
@@ -33,6 +33,7 @@ def read(tmp_path):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         "Screening, 2024\n\n" + CLEAN.replace("\n", "\n,,,,,\n"),
         CLEAN.replace("patient_id", "Patient ID").replace(",L,CC,1", ",Left,cc,1.0").replace("a/", "a\\"),
+        CLEAN.replace(",L,CC,1", ",\uff2c,CC.,1.00E+00"),
         CLEAN + CLEAN.splitlines()[1],
     ],
 )
@@ -58,13 +59,75 @@ def test_excel(read, tmp_path):
         (CLEAN.replace("2.png", "1.png"), "row 3: an earlier row says otherwise"),
         (CLEAN.replace("s1,a/2", ",a/2"), "row 3: study_id is empty"),
         (CLEAN.replace("laterality", "breast"), "no column named laterality"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
-        (CLEAN.replace("007", "Müller").encode("cp1252"), "row 2: patient_id is not UTF-8"),
+        (CLEAN.replace("007,s1,a/2", "7,s1,a/2"), "row 3: patient_id or study_id is spelled differently"),
+        (CLEAN.replace("007", "1.23457E+11"), "row 2: patient_id is 1.23457E.11, a rounded number"),
+        (CLEAN.replace("s1,a/2", "S1,a/2"), "row 3: patient_id or study_id is spelled differently"),
+        (CLEAN.replace("label", "label,source").replace("CC,1", "CC,1,Bonn"), "row 3: source is empty"),
+        (CLEAN.replace("007", "Müller").encode("cp850"), "save it as CSV UTF-8"),
     ],
 )
 def test_faults_are_named(read, text, message):
     with pytest.raises(FourviewError, match=message):
         read(text)
+
+
+def with_sources(*sources):
+    """Return a manifest of one exam, with a row for each source."""
+    rows = (
+        f"1,s,{view}.png,{view.side},{view.projection},0,{source}\n"
+        for view, source in zip(View, sources, strict=False)
+    )
+    return "patient_id,study_id,path,laterality,view,label,source\n" + "".join(rows)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-8-sig", "utf-16"])
+def test_a_short_sheet_with_one_accented_word_is_read_right(read, encoding):
+    for word in [
+        "Münster",
+        "Hôpital",
+        "São",
+        "Århus",
+        "Tromsø",
+        "Straße",
+        "Ñuñoa",
+        "É",
+        "cœur",
+        "O\u2019Neil",
+    ]:
+        assert read(with_sources(word).encode(encoding))[0].source == word
+
+
+@given(
+    st.text(st.characters(categories=["L", "N", "Sc", "So"]), min_size=1),
+    st.sampled_from(["utf-8", "utf-16"]),
+)
+def test_unicode_is_never_refused_or_garbled(read, word, encoding):
+    assert read(with_sources(word).encode(encoding))[0].source == word
+
+
+@pytest.mark.parametrize(
+    "variant", ["MÜNSTER", "münster", "Mu\u0308nster", "Munster", "Münster.", "Münster\xa0."]
+)
+@pytest.mark.parametrize("row", [0, 3])
+def test_a_variant_of_a_source_does_not_split_the_exam(read, variant, row):
+    sources = ["Münster"] * 4
+    sources[row] = variant
+    (study,) = by_study(read(with_sources(*sources)))
+    assert {entry.patient for entry in study} == {"Münster/1"}
+
+
+def test_merging_joins_the_spellings_of_a_source_and_keeps_other_sources_apart(tmp_path):
+    paths = []
+    for source, encoding in (
+        ("Münster", "cp1252"),
+        ("münster", "utf-16"),
+        ("Münster 2", "utf-8"),
+        ("", "utf-8"),
+    ):
+        paths.append(tmp_path / str(len(paths)) / "manifest.csv")
+        paths[-1].parent.mkdir()
+        paths[-1].write_text(with_sources(source), encoding)
+    assert [entry.source for entry in merge_manifests(paths)] == ["Münster", "Münster", "Münster 2", ""]
 
 
 @given(st.text("=+-@'a,\";", min_size=1))

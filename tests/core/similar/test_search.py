@@ -46,9 +46,8 @@ def test_a_query_never_finds_its_own_patient_and_can_be_held_to_a_class(count):
     for method in METHODS.values():
         found = side_index.search(side_index.vectors[:, 0], 0, method)
         assert 0 < len(found) <= 10 and found.min() >= 2
-        assert side_index.pathologies[
-            side_index.search(side_index.vectors[:, 0], 0, method, "abnormal")
-        ].all()
+        abnormal = side_index.search(side_index.vectors[:, 0], 0, method, "abnormal")
+        assert len(abnormal) and side_index.pathologies[abnormal].all()
 
 
 def test_the_forest_learns_the_distance_that_finds_the_same_pathology():

@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import cv2
 import pytest
@@ -58,6 +59,8 @@ def test_an_index_grows_without_moving_what_it_holds(tmp_path):
     entries = read_manifest(first)
     write_manifest(entries + read_manifest(write_data_set(tmp_path / "more", range(3, 5))), first)
     assert index_manifest(first, both, Curvelets()) == 4
+    write_manifest([replace(entry, extra={"source": "Phantom."}) for entry in entries], first)
+    assert index_manifest(first, both, Curvelets()) == 0
     assert (Index(both).sides["L"].vectors[:, :3] == before).all()
     with pytest.raises(FourviewError, match="not a database"):
         Index(first)

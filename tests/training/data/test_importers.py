@@ -1,5 +1,7 @@
 import shutil
 
+import cv2
+import numpy as np
 import pytest
 from pydicom import uid
 
@@ -7,11 +9,12 @@ from fourview.data.manifest import read_manifest
 from fourview.errors import FourviewError
 from fourview.models.card import Card
 from fourview.pixels.settings import Preprocessing
+from fourview_training.data.importers.files import MASK_REASON
 from fourview_training.data.importing import hold_out_test, import_data
 from fourview_training.data.mammogram import Visit
 from fourview_training.data.samples import load_samples
 from tests.support.commands import fourview
-from tests.support.phantoms import changed, exam, save
+from tests.support.phantoms import changed, exam, retake, save
 from tests.support.samples import samples
 
 
@@ -23,7 +26,7 @@ def place(root, sheet, text, files):
     (root / sheet).write_text(text)
     for name in files:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).touch()
+        (root / name).write_text(name)
     return root
 
 
@@ -37,14 +40,14 @@ def test_mini_ddsm_labels_belong_to_a_breast():
 @pytest.mark.parametrize(
     ("kind", "folder", "images", "positive"),
     [
-        ("cdd-cesm", "cdd-cesm", 792, 274),
+        ("cdd-cesm", "cdd-cesm", 792, 273),
         ("cbis-ddsm", "cbis-ddsm-mass", 1231, 607),
         ("mias", "mini-mias", 322, 52),
     ],
 )
 def test_published_sheets(kind, folder, images, positive):
     entries, _ = import_data(kind, samples() / folder)
-    assert len(entries) == images and sum(entry.label for entry in entries) == pytest.approx(positive, abs=1)
+    assert len(entries) == images and sum(entry.label for entry in entries) == positive
 
 
 def test_cbis_takes_full_images_and_not_their_masks(tmp_path):
@@ -152,3 +155,107 @@ def test_the_sheets_patient_counts_where_headers_are_anonymised_by_study(export,
     uids = {entry.study_id for entry in export("patient_id,laterality,label\n007,L,1\n0012,L,0\n")[0]}
     entries, _ = export("patient_id,study_id,laterality,label\n" + "".join(f"A,{uid},L,0\n" for uid in uids))
     assert len(uids) == 2 and {entry.patient for entry in entries} == {"dicom/A"}
+
+
+@pytest.mark.parametrize("masks", ["a", "masks"])
+def test_cbis_masks_are_not_taken_for_mammograms_wherever_they_sort(masks, tmp_path):
+    for path in (samples() / "cbis-ddsm-mass").glob("*.csv"):
+        (tmp_path / path.name).symlink_to(path)
+    (tmp_path / masks).symlink_to(samples() / "cbis-ddsm-masks")
+    entries, dropped = import_data("cbis-ddsm", tmp_path)
+    assert not entries and len({item.where for item in dropped if item.reason == MASK_REASON}) == 1231
+
+    (tmp_path / "images").symlink_to(samples() / "cbis-ddsm-mass/images")
+    entries, _ = import_data("cbis-ddsm", tmp_path)
+    assert len(entries) == 1231 and {entry.path.parent.name for entry in entries} == {"images"}
+
+
+def test_a_cbis_film_under_both_kinds_of_lesion_is_one_image_and_stays_in_the_test_split(tmp_path):
+    text = "patient_id,left or right breast,image view,pathology\nP_00001,LEFT,CC,BENIGN\n"
+    place(tmp_path, "calc_case_description_test_set.csv", text, ["Calc-Test_P_00001_LEFT_CC/1-1.dcm"])
+    place(tmp_path, "mass_case_description_train_set.csv", text, ["Mass-Training_P_00001_LEFT_CC/1-1.dcm"])
+    (entry,), dropped = import_data("cbis-ddsm", tmp_path)
+    assert entry.extra["split"] == "test" and not dropped
+
+
+# For each importer, a sheet of one row and the name of that row's file.
+ONE_IMAGE = {
+    "cbis-ddsm": ("mass_case_description_test_set.csv", "patient_id,left or right breast,image view,pathology\nP_1,LEFT,CC,BENIGN", "Mass-Test_P_1_LEFT_CC.png"),
+    "cdd-cesm": ("Radiology-manual-annotations.csv", "Image_name,Patient_ID,Side,Type,View,Pathology Classification/ Follow up\nP1_L_CM_CC,1,L,CESM,CC,Normal", "P1_L_CM_CC.jpg"),
+    "inbreast": ("INbreast.csv", "Laterality;View;Acquisition date;File Name;Bi-Rads\nL;CC;201001;11;2", "11_abc_MG_L_CC_ANON.dcm"),
+    "mias": ("Info.txt", "mdb002 G NORM", "mdb002.pgm"),
+    "mini-ddsm": ("DataWMask.csv", "fileName,View,Side,Status\nA_1.LEFT_CC.png,CC,LEFT,Normal", "A_1.LEFT_CC.png"),
+    "rsna": ("train.csv", "patient_id,image_id,laterality,view,cancer\n9,1,L,CC,0", "1.tif"),
+    "vindr": ("breast-level_annotations.csv", "study_id,image_id,laterality,view_position,breast_birads\ns,a,L,CC,2", "a.dicom"),
+}  # fmt: skip
+
+
+def as_mask(image):
+    return changed(
+        image, PixelData=cv2.circle(np.zeros_like(image.pixel_array), (150, 256), 40, 4095, -1).tobytes()
+    )
+
+
+def write(image, path):
+    path.parent.mkdir(exist_ok=True)
+    if path.suffix in (".dcm", ".dicom"):
+        image.save_as(path, enforce_file_format=True)
+    else:
+        cv2.imwrite(str(path), (image.pixel_array >> 4).astype("u1"))
+    return path
+
+
+@pytest.mark.parametrize("kind", ONE_IMAGE)
+@pytest.mark.parametrize("rival", ["a", "z"])
+def test_two_files_for_one_view_are_not_settled_by_their_order(kind, rival, tmp_path):
+    sheet, text, name = ONE_IMAGE[kind]
+    (tmp_path / sheet).write_text(text)
+    real, other = write(exam()["LCC"], tmp_path / "m" / name), tmp_path / rival / name
+
+    write(as_mask(exam()["LCC"]), other)
+    assert [entry.path for entry in import_data(kind, tmp_path)[0]] == [real]
+
+    write(exam(seed=1)["LCC"], other)
+    entries, (dropped,) = import_data(kind, tmp_path)
+    assert not entries and "claim the same view" in dropped.reason
+    assert str(real) in dropped.where and str(other) in dropped.where
+
+    shutil.copy(real, other)
+    assert len(import_data(kind, tmp_path)[0]) == 1
+
+
+def test_a_file_that_two_rows_give_to_different_views_is_dropped(tmp_path):
+    text = "patient_id,image_id,laterality,view,cancer\n9,1,L,CC,1\n9,1,R,CC,0\n9,2,R,MLO,0\n"
+    entries, dropped = import_data("rsna", place(tmp_path, "train.csv", text, ["1.dcm", "2.dcm"]))
+    assert [entry.path.name for entry in entries] == ["2.dcm"] and "different" in dropped[0].reason
+
+
+def test_a_dicom_folder_keeps_both_images_of_one_uid_and_no_mask(tmp_path):
+    first = exam(visit=Visit("7"))["LCC"]
+    second = changed(retake(first, seed=1), SOPInstanceUID=first.SOPInstanceUID)
+    *kept, mask = save([first, second, as_mask(retake(first))], tmp_path / "export")
+    (tmp_path / "labels.csv").write_text("patient_id,laterality,label\n7,L,1\n")
+    entries, dropped = import_data("dicom", tmp_path / "export", tmp_path / "labels.csv")
+    assert {entry.path for entry in entries} == set(kept)
+    assert [(item.reason, item.where) for item in dropped] == [(MASK_REASON, str(mask))]
+
+
+@pytest.mark.parametrize("variant", ["BONN", "Bonn.", ""])
+def test_one_source_cell_of_a_label_sheet_does_not_split_a_patient(export, variant):
+    entries, _ = export(
+        f"patient_id,laterality,label,source\n007,L,1,Bonn\n007,R,0,{variant}\n0012,L,0,Bonn\n0012,R,0,Bonn\n"
+    )
+    assert len(entries) == 8 and len({entry.source for entry in entries}) == 1
+
+
+def test_an_exam_with_two_sources_is_refused(export):
+    with pytest.raises(FourviewError, match="source differs from that of the same study"):
+        export("patient_id,laterality,label,source\n007,L,1,Bonn\n007,R,0,Bern\n")
+
+
+def test_a_sheet_finds_studies_by_accession_number(tmp_path):
+    for accession in ("A1", "A2"):
+        save([changed(exam()["LCC"], AccessionNumber=accession)], tmp_path / "export" / accession)
+    (tmp_path / "labels.csv").write_text("Accession Number,side,cancer\nA1,L,0\na2,L,1\n")
+    entries, _ = import_data("dicom", tmp_path / "export", tmp_path / "labels.csv")
+    assert {entry.path.parent.name: entry.label for entry in entries} == {"A1": 0, "A2": 1}

@@ -1,7 +1,9 @@
 import csv
 import gc
+import hashlib
 import json
 import os
+import re
 import signal
 import subprocess
 import time
@@ -10,8 +12,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
 
 from fourview.data.manifest import read_manifest, write_manifest
 from fourview.errors import FourviewError
@@ -19,14 +23,16 @@ from fourview.models.card import Card
 from fourview.models.scoring import sigmoid
 from fourview.pixels.settings import Preprocessing
 from fourview_training.data.batches import EpochSampler
+from fourview_training.data.phantoms import write_exam
 from fourview_training.data.samples import load_samples
 from fourview_training.evaluation.evaluate import evaluate_runs
 from fourview_training.evaluation.report import write_report
+from fourview_training.fitting import loop
 from fourview_training.fitting.calibration import fit_platt, operating_point
 from fourview_training.fitting.loop import rate_factor
 from fourview_training.fitting.train import train, train_folds
 from fourview_training.recipes.recipe import load_recipe, recipe_names
-from fourview_training.runs import Run, patient_key
+from fourview_training.runs import Run, RunRecord, patient_key
 from tests.support.commands import FOURVIEW, dicom_errors, fourview, json_lines, wait_for
 
 TINY = ["view_size=64", "backbone=test_resnet", "pretrained=false", "epochs=2", "validation_share=0.3"]
@@ -80,9 +86,12 @@ def test_the_test_split_is_never_trained_on_and_is_what_evaluate_uses(manifest, 
         Run.load(tmp_path / "run").record.seen_patients
     )
     (summary,) = json_lines("evaluate", tmp_path / "run", "--data", tmp_path / "split.csv")
-    assert (summary["patients"], summary["breasts"], summary["seen_patients"]) == (8, 16, 0) and 0 <= summary[
-        "auc"
-    ] <= 1
+    assert (summary["patients"], summary["breasts"], summary["seen_patients"]) == (8, 16, 0)
+    rows = list(csv.DictReader((tmp_path / "run/evaluation/predictions.csv").read_text().splitlines()))
+    labels = {(entry.patient_id, entry.view.side): entry.label for entry in entries[:32]}
+    assert {(row["patient_id"], row["laterality"]): int(row["label"]) for row in rows} == labels
+    auc = roc_auc_score([int(row["label"]) for row in rows], [float(row["score"]) for row in rows])
+    assert summary["auc"] == pytest.approx(auc, abs=1e-4)
 
     write_manifest([replace(entry, extra={}) for entry in entries], tmp_path / "all.csv")
     assert evaluate_runs([tmp_path / "run"], tmp_path / "all.csv")[0].summary.seen_patients == 16
@@ -100,9 +109,7 @@ def test_cross_validation_scores_each_patient_once_by_the_fold_that_held_them_ou
         first.summary.groups
     )
     page = write_report(evaluations, tmp_path / "out").read_text()
-    assert (
-        page.count("data:image/png") == 13 and "http" not in page.replace("base64,", "\0").partition("\0")[0]
-    )
+    assert page.count("data:image/png") == 13 and "http" not in re.sub(r"base64,[\w+/=]+", "", page)
     assert len(list(csv.DictReader((tmp_path / "out/predictions.csv").read_text().splitlines()))) == 96
 
 
@@ -129,6 +136,60 @@ def test_a_killed_run_resumes_in_two_processes(manifest, tmp_path):
     errors = fourview(*command).stderr
     assert "Resuming" in errors and "epoch 1/8" not in errors and "epoch 8/8" in errors
     assert len(json.loads((tmp_path / "run.json").read_text())["history"]) == 8
+
+
+def test_training_stops_early_and_keeps_the_best_epoch_also_when_resumed(manifest, tmp_path, monkeypatch):
+    losses, weights = iter([0.9, 1.0, 0.5, 0.6, None, 0.7, 0.1]), []
+
+    def scripted_loss(*_):
+        if (loss := next(losses)) is None:
+            raise InterruptedError
+        return loss
+
+    def watched_predict(network, samples):
+        weights.append(network.backbone.net.conv1[0].weight.clone())
+        return predict(network, samples)
+
+    predict = loop.predict
+    monkeypatch.setattr(loop, "log_loss", scripted_loss)
+    monkeypatch.setattr(loop, "predict", watched_predict)
+    recipe = load_recipe("fvnet", overrides=[*TINY, "epochs=9", "patience=2"])
+    with pytest.raises(InterruptedError):
+        train("fvnet", manifest, tmp_path, recipe)
+    train("fvnet", manifest, tmp_path, recipe)
+    run = Run.load(tmp_path)
+    assert [epoch.validation_loss for epoch in run.record.history] == [0.9, 1.0, 0.5, 0.6, 0.7]
+    kept = run.network().backbone.net.conv1[0].weight
+    assert torch.equal(kept, weights[2]) and not torch.equal(kept, weights[-1])
+
+
+def test_an_unfinished_run_resumes_only_on_its_data_as_either_release_hashed_it(
+    manifest, tmp_path, monkeypatch
+):
+    def interrupt(fitting):
+        samples[:] = [*fitting._train, *fitting._validation]
+        if fitting.history:
+            raise InterruptedError
+        start_epoch(fitting)
+
+    samples, start_epoch, recipe = [], loop.Fitting.on_train_epoch_start, load_recipe("fvnet", overrides=TINY)
+    with monkeypatch.context() as patch, pytest.raises(InterruptedError):
+        patch.setattr(loop.Fitting, "on_train_epoch_start", interrupt)
+        train("fvnet", manifest, tmp_path, recipe)
+
+    first, *rest = read_manifest(manifest)
+    write_manifest(
+        [replace(first, path=write_exam(tmp_path / "new", 99)[0].path), *rest], tmp_path / "other.csv"
+    )
+    with pytest.raises(FourviewError, match="other data"):
+        train("fvnet", tmp_path / "other.csv", tmp_path, recipe)
+
+    hashed = b"".join(repr((s.patient, s.labels)).encode() + s.pixels().tobytes() for s in samples)
+    RunRecord.load(tmp_path).model_copy(update={"data_hash": hashlib.sha256(hashed).hexdigest()}).save(
+        tmp_path
+    )
+    train("fvnet", manifest, tmp_path, recipe)
+    assert len(Run.load(tmp_path).record.history) == 2
 
 
 def test_the_cache_is_keyed_by_settings_and_by_file(manifest, tmp_path):

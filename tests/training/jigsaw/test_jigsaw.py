@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
+from sklearn.metrics import roc_auc_score
 
 from fourview.data.manifest import read_manifest, write_manifest
 from fourview_training.data.importing import import_data
@@ -58,6 +59,7 @@ def test_a_patch_is_centred_on_the_lesion_and_the_others_lie_in_the_breast(form,
     )
     assert patches.classifiable and patches.pixels[1:, 24, 24].min() > 20
     assert not replace(patches, entry=entry).classifiable
+    assert replace(patches, entry=replace(entry, label=0, extra={"pathology": "Normal"})).classifiable
 
 
 def test_importers_locate_lesions():
@@ -69,10 +71,9 @@ def test_unlabelled_images_pretrain_a_backbone_that_training_starts_from(manifes
     write_manifest(
         [replace(entry, label=None) for entry in read_manifest(manifest)], tmp_path / "unlabelled.csv"
     )
-    assert (
-        pretrain(tmp_path / "unlabelled.csv", tmp_path / "jigsaw", TINY.model_copy(update={"epochs": 6})).low
-        > 2 / 31
-    )
+    # A phantom's texture is alike everywhere, so only a patch that takes in its outline can be solved.
+    settings = TINY.model_copy(update={"epochs": 6, "patch_share": 0.6})
+    assert pretrain(tmp_path / "unlabelled.csv", tmp_path / "jigsaw", settings).low > 0.5  # chance is 1 / 31
     recipe = load_recipe(
         "dualview", overrides=["view_size=64", "epochs=1", "validation_share=0.3", "frozen_stages=1"]
     )
@@ -98,8 +99,20 @@ def test_the_comparison_keeps_each_folds_patients_out_of_pretraining(manifest, t
         "fit_puzzles",
         lambda images, s: seen.append({i.entry.patient for i in images}) or fit(images, s),
     )
+    scored, figures = {}, comparison._pipeline_figures
+
+    def watched_figures(name, results, held_out, images, reference):
+        labels = [image.entry.label for image in images]
+        scored[name] = np.mean([roc_auc_score(labels, scores) for scores in results.scores()])
+        return figures(name, results, held_out, images, reference)
+
+    monkeypatch.setattr(comparison, "_pipeline_figures", watched_figures)
     outcomes = comparison.compare(tmp_path / "located.csv", tmp_path, TINY)
     assert [len(patients) for patients in seen] == [12] * 4 and not seen[0] & seen[2]
     assert [outcome.puzzle_accuracy is not None for outcome in outcomes] == [False, True, True, False]
-    assert outcomes[0].auc_difference.high == 0 and 0 <= outcomes[3].groups["all"]["auc"].value <= 1
+    assert len(set(scored.values())) > 1
+    for outcome in outcomes:
+        auc = scored[outcome.pipeline]
+        assert outcome.groups["all"]["auc"].value == pytest.approx(auc, abs=1e-4)
+        assert outcome.auc_difference.value == pytest.approx(auc - scored["imagenet"], abs=1e-4)
     assert cv2.imread(str(tmp_path / "grad-cam.png")).shape[0] == 5 * 192

@@ -1,14 +1,16 @@
 """Turn a downloaded data set, or a DICOM folder with a label sheet, into manifest rows."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from fourview.data import splits
-from fourview.data.manifest import Entry
+from fourview.data.manifest import Entry, unify_sources
 from fourview.errors import FourviewError
 from fourview_training.data.importers import ddsm, digital, folders, mias
-from fourview_training.data.importers.common import Dropped, Imported
+from fourview_training.data.importers.common import Imported
+from fourview_training.data.importers.files import Dropped
 
 _IMPORTERS: dict[str, Callable[[Path], Iterator[Imported]]] = {
     "mini-ddsm": ddsm.mini_ddsm,
@@ -36,7 +38,10 @@ def import_data(
         raise FourviewError("--labels SHEET goes with the dicom importer, which needs it")
     found = list(folders.labelled_folder(root, labels) if labels else _IMPORTERS[kind](root))
     source = source or kind.removesuffix("-low-energy")
-    entries = [replace(e, extra={"source": source, **e.extra}) for e in found if isinstance(e, Entry)]
+    found = _drop_disputed_files(found)
+    entries = unify_sources(
+        [replace(e, extra={"source": source, **e.extra}) for e in found if isinstance(e, Entry)]
+    )
     if labels:
         splits.listed_splits(entry for entry in entries if "split" in entry.extra)
     return _label_breasts(entries), [item for item in found if isinstance(item, Dropped)]
@@ -48,6 +53,20 @@ def hold_out_test(entries: Sequence[Entry], share: float, seed: int) -> list[Ent
     test = test or splits.draw_patients(entries, share, seed)
     listed = {entry.patient: entry.extra.get("split", "train") for entry in entries}
     return splits.with_splits(entries, listed | dict.fromkeys(test, "test")) if test else list(entries)
+
+
+def _drop_disputed_files(found: Sequence[Imported]) -> list[Imported]:
+    """Return the same items, but with a file dropped if its rows disagree on its patient, study or view."""
+    claims = defaultdict(set)
+    for item in found:
+        if isinstance(item, Entry):
+            claims[item.path].add((item.breast, item.view))
+    return [
+        Dropped("the sheet gives the file to different patients or views", str(item.path))
+        if isinstance(item, Entry) and len(claims[item.path]) > 1
+        else item
+        for item in found
+    ]
 
 
 def _label_breasts(entries: Sequence[Entry]) -> list[Entry]:

@@ -211,7 +211,7 @@ def _data_hash(samples: Sequence[Sample]) -> str:
 
 
 def _is_same_run(stored: RunRecord, wanted: RunRecord, samples: Sequence[Sample]) -> bool:
-    """Return whether an unfinished run is the wanted one. Release 0.1.0 hashed whole views, not digests."""
+    """Return whether an unfinished run is the wanted one. The first release hashed views, not digests."""
     if stored == wanted:
         return True
     data_hash = _hash_samples(samples, lambda sample: sample.pixels().tobytes())

@@ -34,7 +34,7 @@ class Patches:
     def classifiable(self) -> bool:
         """Return whether the first patch shows its label. A random one would miss an unlocated lesion."""
         located = "lesion" in self.entry.extra or "mask" in self.entry.extra
-        normal = self.entry.label == 0 and self.entry.extra.get("pathology", "normal") == "normal"
+        normal = self.entry.label == 0 and self.entry.extra.get("pathology", "normal").lower() == "normal"
         return self.entry.label is not None and (located or normal)
 
 

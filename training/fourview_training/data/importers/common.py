@@ -1,25 +1,12 @@
-"""Find a data set's sheets and images, and read the cells that most sheets have."""
+"""Find a data set's sheets, and read the cells that most sheets have."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 from fourview.data.manifest import PROJECTION_WORDS, Entry, read_view_cells
-from fourview.data.sheets import Row
-from fourview.data.studies import walk
+from fourview.data.sheets import Row, loose_spelling
 from fourview.errors import FourviewError
-
-IMAGE_SUFFIXES = {".dcm", ".dicom", ".png", ".jpg", ".jpeg", ".pgm", ".tif", ".tiff"}
-
-
-@dataclass(frozen=True)
-class Dropped:
-    """This records a row or file that is left out of the manifest, and why."""
-
-    reason: str
-    where: str
-
+from fourview_training.data.importers.files import Dropped
 
 Imported = Entry | Dropped
 
@@ -32,24 +19,16 @@ def find_sheets(root: Path, pattern: str) -> list[Path]:
     raise FourviewError(f"{root} holds no label sheet with a name like {pattern.replace(chr(92), '')}")
 
 
-def image_files(root: Path) -> Iterable[Path]:
-    return (path for path in walk([root], lambda _: None) if path.suffix.lower() in IMAGE_SUFFIXES)
-
-
-def by_stem(root: Path) -> dict[str, Path]:
-    return {path.stem.lower(): path for path in image_files(root)}
-
-
 def listed_image(
-    row: Row, path: Path | None, patient: str, study: str, side: str, view: str, label: bool, **extra: str
+    row: Row, file: Path | Dropped, patient: str, study: str, side: str, view: str, label: bool, **extra: str
 ) -> Imported:
     """Return the row's entry, or why it is dropped. `side` and `view` name the row's columns."""
-    if row[view].lower() not in PROJECTION_WORDS:
+    if loose_spelling(row[view]) not in PROJECTION_WORDS:
         return Dropped(f"{row[view].upper()} view, not CC or MLO", row.where)
-    if path is None:
-        return Dropped("the image file is missing", row.where)
+    if isinstance(file, Dropped):
+        return file
     filled = {key: value for key, value in extra.items() if value}
-    return Entry(patient, study, path, read_view_cells(row, side, view), int(label), filled)
+    return Entry(patient, study, file, read_view_cells(row, side, view), int(label), filled)
 
 
 def birads(row: Row, column: str) -> int:

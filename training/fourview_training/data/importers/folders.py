@@ -1,25 +1,29 @@
 """Import DICOM folders: side and view come from the headers, and labels from a sheet of breasts."""
 
+import filecmp
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from fourview.data.manifest import LABEL_WORDS, SIDE_WORDS, SPLIT_WORDS, Entry
-from fourview.data.sheets import Row, read_sheet
+from fourview.data.sheets import Row, loose_spelling, read_sheet
 from fourview.data.studies import as_stray, walk
 from fourview.dicom.describe import describe
-from fourview.dicom.file import read_file, text
 from fourview.dicom.image import Image
 from fourview.errors import FourviewError
 from fourview.exams.exam import Exam, assemble
+from fourview.exams.preparation import prepare
+from fourview.pixels.loader import Loader
+from fourview.pixels.settings import Preprocessing
 from fourview.system.progress import progress
 from fourview.system.workload import core_count
 from fourview.types import Side, View
-from fourview_training.data.importers.common import Dropped, Imported, find_sheets
+from fourview_training.data.importers.common import Imported, find_sheets
+from fourview_training.data.importers.files import MASK_REASON, Dropped, is_mask
 
 _FILES_A_TASK = 64
-_ACCESSION_NUMBER = 0x00080050
+_SMALL_VIEWS = Preprocessing(height=64, width=64)
 _KEYS = ("patient_id", "study_id", "accession")
 _ALIASES = {
     alias: name
@@ -33,7 +37,7 @@ _ALIASES = {
     for alias in aliases
 }
 _LABELS = LABEL_WORDS | {"malignant": 1, "positive": 1, "benign": 0, "normal": 0, "negative": 0}
-_CARRIED = ("source", "density", "finding", "pathology", "site", "machine")
+_CARRIED = ("density", "finding", "pathology", "site", "machine")
 
 
 def labelled_folder(root: Path, sheet: Path, unlisted_is_negative: bool = False) -> Iterator[Imported]:
@@ -55,6 +59,7 @@ def labelled_folder(root: Path, sheet: Path, unlisted_is_negative: bool = False)
 
     used = set()
     for exam in exams:
+        labelled = []
         for view, image in ((view, image) for view, images in exam.views.items() for image in images):
             breast = (listed.get(header_ids[image], ""), view.side)
             row = labels.get(breast)
@@ -68,7 +73,8 @@ def labelled_folder(root: Path, sheet: Path, unlisted_is_negative: bool = False)
                     "the patient has several studies; add a study_id or accession column", str(image.path)
                 )
             else:
-                yield _entry(image, view, row, key)
+                labelled.append((image, view, row))
+        yield from _exam_entries(labelled, key)
     yield from (
         Dropped("no usable image of the breast", row.where) for b, row in labels.items() if b not in used
     )
@@ -90,11 +96,26 @@ def _read_exams(root: Path) -> tuple[list[Exam], list[Image]]:
     studies = defaultdict(list)
     paths = list(walk([root], strays.append))
     with ProcessPoolExecutor(min(core_count(), len(paths) // _FILES_A_TASK + 1)) as processes:
-        images = processes.map(describe, paths, chunksize=_FILES_A_TASK)
+        images = processes.map(_describe, paths, chunksize=_FILES_A_TASK)
         for image in progress(images, "Reading headers", len(paths)):
             studies[image.study_uid].append(image)
     strays += map(as_stray, studies.pop("", []))
-    return [assemble(uid, images) for uid, images in studies.items()], strays
+    with Loader() as loader:
+        return [_assemble(uid, images, loader) for uid, images in studies.items()], strays
+
+
+def _describe(path: Path) -> Image:
+    image = describe(path)
+    return image.skip("pixels", MASK_REASON) if not image.reason and is_mask(path) else image
+
+
+def _assemble(study_uid: str, images: Sequence[Image], loader: Loader) -> Exam:
+    """Return the exam from its headers, unless different files share a UID: only pixels can settle that."""
+    first = {image.sop_uid: image.path for image in images if image.view}
+    copies = ((image.path, first[image.sop_uid]) for image in images if image.view)
+    if all(path == other or filecmp.cmp(path, other, shallow=False) for path, other in copies):
+        return assemble(study_uid, images)
+    return prepare(study_uid, images, _SMALL_VIEWS, (), loader).exam
 
 
 def _by_breast(rows: Sequence[Row], key: str) -> dict[tuple[str, Side], Row]:
@@ -111,7 +132,7 @@ def _by_breast(rows: Sequence[Row], key: str) -> dict[tuple[str, Side], Row]:
 def _header_id(image: Image, key: str) -> str:
     """Return the ID in the image's header that matches the sheet's `key` column."""
     if key == "accession":
-        return text(read_file(image.path, _ACCESSION_NUMBER).header, "AccessionNumber")
+        return image.identity.accession
     return image.patient_id if key == "patient_id" else image.study_uid
 
 
@@ -129,13 +150,30 @@ def _match_ids(in_sheet: set[str], in_headers: set[str], sheet: Path) -> dict[st
     return matched
 
 
-def _entry(image: Image, view: View, row: Row | None, key: str) -> Entry:
-    extra = {name: row[name] for name in _CARRIED if row and row.get(name)}
-    if row and row.get("split"):
-        extra["split"] = row.choice("split", SPLIT_WORDS)
+def _exam_entries(images: Sequence[tuple[Image, View, Row | None]], key: str) -> Iterator[Entry]:
+    """Yield an entry for each of one exam's images, all with the same patient and source."""
+    rows = [row for _, _, row in images if row]
+    source = _shared_cell(rows, "source")
     # Where the sheet finds studies by another column, it knows the patient better than anonymised headers.
-    patient = row.get("patient_id") if row and key != "patient_id" else ""
-    label = row.choice("label", _LABELS) if row else 0
-    return Entry(
-        patient or image.patient_id or image.study_uid, image.study_uid, image.path, view, label, extra
-    )
+    patient = _shared_cell(rows, "patient_id") if key != "patient_id" else ""
+    for image, view, row in images:
+        extra = {name: row[name] for name in _CARRIED if row and row.get(name)}
+        if source:
+            extra["source"] = source
+        if row and row.get("split"):
+            extra["split"] = row.choice("split", SPLIT_WORDS)
+        label = row.choice("label", _LABELS) if row else 0
+        yield Entry(
+            patient or image.patient_id or image.study_uid, image.study_uid, image.path, view, label, extra
+        )
+
+
+def _shared_cell(rows: Sequence[Row], column: str) -> str:
+    """Return what one exam's rows say in the column, if anything. Rows that disagree are refused."""
+    filled = [row for row in rows if row.get(column)]
+    for row in filled:
+        if loose_spelling(row[column]) != loose_spelling(filled[0][column]):
+            raise FourviewError(
+                f"{row.where}: {column} differs from that of the same study in {filled[0].where}"
+            )
+    return min((row[column] for row in filled), default="")
