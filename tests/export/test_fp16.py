@@ -11,7 +11,7 @@ from fourview.engines.runtimes import OnnxRuntime, import_onnxruntime
 from fourview.models.card import MODELS, Card
 from fourview.models.parity import drift
 from fourview.models.repository import FP16_FILE, MAX_BATCH, ONNX_FILE
-from fourview.triton import installation, plans, targets
+from fourview.triton import installation, targets, tensorrt_plans
 from fourview_export.fp16 import KEPT_IN_FP32, write_emulation, write_fp16
 from fourview_training.runs import VALIDATION_FILE
 
@@ -72,12 +72,22 @@ def test_sums_and_softmax_stay_in_fp32_and_convolutions_do_not(version):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_tensorrt_builds_the_graph_once_for_each_gpu(version, tmp_path, monkeypatch):
-    graph = version / FP16_FILE
-    plan = plans.cached_plan(graph, tmp_path, "one GPU", tensorrt_rtx)
+    def plan_for(gpu):
+        return tensorrt_plans.cached_plan(graph, tmp_path, gpu, tensorrt_rtx)
+
+    graph, built = version / FP16_FILE, []
+    plan = plan_for("one GPU")
     assert plan.stat().st_size > graph.stat().st_size / 2
-    monkeypatch.setattr(plans, "_build", lambda *_: None)
-    assert plans.cached_plan(graph, tmp_path, "one GPU", tensorrt_rtx) == plan
-    assert not plans.cached_plan(graph, tmp_path, "another GPU", tensorrt_rtx).exists()
+    monkeypatch.setattr(tensorrt_plans, "_build", lambda _, plan, *__: built.append(plan))
+    assert plan_for("one GPU") == plan and built == []
+
+    others = [plan_for("another GPU")]
+    with monkeypatch.context() as patch:
+        patch.setattr(tensorrt_rtx, "__version__", "another version")
+        others.append(plan_for("one GPU"))
+    graph.write_bytes(b"another graph")
+    others.append(plan_for("one GPU"))
+    assert built == others and len({plan, *others}) == 4
 
 
 @pytest.mark.parametrize("model", ["dualview"])
@@ -88,7 +98,7 @@ def test_on_a_gpu_the_plan_comes_first_with_a_cuda_graph_for_each_batch_size(ver
     found = targets.targets(version, tmp_path / "cache")
     assert [target.form for target in found] == ["tensorrt-fp16", "onnx-fp16", "onnx"]
     (tmp_path / "models").mkdir()
-    found[0].stage(tmp_path / "models")
+    found[0].copy_into(tmp_path / "models")
     config = (tmp_path / "models/dualview/config.pbtxt").read_text()
     assert "tensorrt_plan" in config and config.count("graph_spec") == MAX_BATCH
     assert (tmp_path / "models/dualview/1/model.plan").exists()

@@ -9,7 +9,7 @@ from fourview.triton.config import onnx_config, write_config
 
 
 def activate(version: Path) -> Card:
-
+    """Make this version folder its model's active one, and return its card."""
     card = Card.load(version)
     write_config(onnx_config(card), version.parent)
     return card

@@ -13,7 +13,7 @@ STUDY_MODEL, STUDY_INPUT, STUDY_OUTPUT = "study", "dicom", "result"
 
 
 def onnx_config(card: Card) -> Any:
-    """The card rides along as a parameter, so that a client needs no access to the repository."""
+    """Return an ONNX graph's config. It holds the card, so that a client needs no repository."""
     config = pb.ModelConfig(name=card.model, platform="onnxruntime_onnx", max_batch_size=MAX_BATCH)
     config.input.add(name=INPUT, data_type=pb.TYPE_UINT8, dims=card.input_shape)
     for name, shape in card.output_shapes.items():
@@ -28,6 +28,7 @@ def onnx_config(card: Card) -> Any:
 
 
 def plan_config(card: Card) -> Any:
+    """Return a TensorRT plan's config."""
     config = onnx_config(card)
     config.platform = "tensorrt_plan"
     config.optimization.cuda.graphs = True
@@ -37,6 +38,7 @@ def plan_config(card: Card) -> Any:
 
 
 def study_config() -> Any:
+    """Return the config of the `study` model, which takes DICOM files."""
     config = pb.ModelConfig(name=STUDY_MODEL, backend="python")
     config.input.add(name=STUDY_INPUT, data_type=pb.TYPE_STRING, dims=[-1])
     config.output.add(name=STUDY_OUTPUT, data_type=pb.TYPE_STRING, dims=[1])
@@ -45,7 +47,7 @@ def study_config() -> Any:
 
 
 def write_config(config: Any, model_folder: Path) -> None:
-    """Atomically: this is the step that changes the version in service."""
+    """Write the config atomically, since this is the step that changes the version in service."""
     partial = model_folder / f".{CONFIG_FILE}"
     partial.write_text(text_format.MessageToString(config, use_short_repeated_primitives=True))
     partial.replace(model_folder / CONFIG_FILE)

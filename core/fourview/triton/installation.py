@@ -21,7 +21,7 @@ class Installation:
     from_wheel: bool
 
     def backend_directory(self, scratch: Path) -> Path:
-        """The wheel has the Python backend alone, so our module stands in for ONNX Runtime's."""
+        """Return the folder of backends. The wheel lacks ONNX Runtime's, so ours goes into `scratch`."""
         if not self.from_wheel:
             return self.root / "backends"
         folder, python = scratch / "backends", f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -33,14 +33,14 @@ class Installation:
         return folder
 
     def environment(self) -> dict[str, str]:
-        """Makes Triton's stub load this Python and its packages, not the system's."""
-        ahead = {"PATH": [str(Path(sys.executable).parent)]}
+        """Return an environment in which Triton's stub loads this Python and its packages."""
+        prefixes = {"PATH": [str(Path(sys.executable).parent)]}
         if self.from_wheel:
             libraries = self.root.parents[1] / "nvidia_pytriton.libs"
-            ahead["LD_LIBRARY_PATH"] = [sysconfig.get_config_var("LIBDIR"), str(libraries)]
+            prefixes["LD_LIBRARY_PATH"] = [sysconfig.get_config_var("LIBDIR"), str(libraries)]
         joined = {
             name: os.pathsep.join(filter(None, [*first, os.environ.get(name)]))
-            for name, first in ahead.items()
+            for name, first in prefixes.items()
         }
         return HUGE_PAGES | dict(os.environ) | joined
 
@@ -62,6 +62,7 @@ def find_triton() -> Installation:
 
 
 def install_backend(name: str, folder: Path) -> None:
+    """Copy a module of `backends` into a new folder, as the model.py that Triton loads."""
     folder.mkdir(parents=True)
     (folder / "__pycache__").touch()  # blocks the cache, whose writing would make Triton reload the model
     (folder / "model.py").write_bytes((files(__package__) / "backends" / f"{name}.py").read_bytes())

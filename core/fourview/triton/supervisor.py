@@ -1,7 +1,6 @@
 """A Triton that follows a repository's active versions, and is restarted when it fails."""
 
 import logging
-import tempfile
 import threading
 import time
 from functools import partial
@@ -10,17 +9,19 @@ from typing import Self
 
 from fourview.system.folders import cache_folder
 from fourview.system.retry import repeat
-from fourview.triton import guard
 from fourview.triton.process import LOOPBACK, Ports, TritonProcess
-from fourview.triton.staging import Stage
+from fourview.triton.served_repository import ServedRepository
 
 log = logging.getLogger(__name__)
 
-_PROBE_SECONDS = 60
+_PROBE_SECONDS = 60  # between probes, each of which costs an inference by every model
+_FILE_CHECK_SECONDS = 2
 _LONGEST_PAUSE = 30
 
 
 class Triton:
+    """A context manager that keeps a Triton running, with its gRPC port at `address`."""
+
     def __init__(self, repository: Path, ports: Ports, host: str = LOOPBACK) -> None:
         self.address = f"{LOOPBACK}:{ports.grpc}"
         self._repository, self._ports, self._host = repository.resolve(), ports, host
@@ -28,16 +29,13 @@ class Triton:
         self._restarting = threading.Lock()
 
     def __enter__(self) -> Self:
-        self._scratch = Path(tempfile.mkdtemp(prefix="fourview-models-"))
-        self._janitor = guard.start(self._scratch)
+        self._models = ServedRepository(self._repository, cache_folder() / "plans")
         try:
-            self._stage = Stage(self._repository, self._scratch, cache_folder() / "plans")
-            self._process = TritonProcess(self._stage.folder, self._ports, self._host)
+            self._start()
         except BaseException:
-            self._janitor.communicate()
+            self._models.close()
             raise
-        self._probed_at = time.monotonic()
-        for step, seconds in ((self._keep_alive, 0.1), (self._stage.update, 1)):
+        for step, seconds in ((self._keep_alive, 0.1), (self._models.update, 1)):
             arguments = (step, self._stopping, partial(log.error, "%s"), _LONGEST_PAUSE, seconds)
             threading.Thread(target=repeat, args=arguments, name="triton", daemon=True).start()
         return self
@@ -46,27 +44,39 @@ class Triton:
         self._stopping.set()
         with self._restarting:
             self._process.kill()
-        self._janitor.communicate()
+        self._models.close()
 
     def suspect(self) -> None:
-        """Have Triton probed now, and restarted if it fails."""
+        """Have Triton probed now, and restarted if it fails. This returns at once."""
         self._suspected.set()
 
+    def _start(self) -> None:
+        self._process = TritonProcess(self._models.folder, self._ports, self._host)
+        self._probed_at = self._files_checked_at = time.monotonic()
+
     def _keep_alive(self) -> None:
-        if self._process.running:
-            if not self._suspected.is_set() and time.monotonic() - self._probed_at < _PROBE_SECONDS:
-                return
+        if fault := self._find_fault():
+            with self._restarting:
+                if not self._stopping.is_set():
+                    log.warning("Triton %s; starting it again", fault)
+                    self._process.kill()
+                    if self._models.has_lost_files():
+                        self._models.restore()
+                    self._start()
+
+    def _find_fault(self) -> str | None:
+        """Return why Triton must be started again, if it must."""
+        now = time.monotonic()
+        if not self._process.running:
+            return "has stopped"
+        if now > self._files_checked_at + _FILE_CHECK_SECONDS:
+            self._files_checked_at = now
+            if self._models.has_lost_files() or self._process.has_lost_files():
+                return "has lost files in the temporary folder"
+        if self._suspected.is_set() or now > self._probed_at + _PROBE_SECONDS:
             self._suspected.clear()
-            self._probed_at = time.monotonic()
-            if not (
-                self._process.fault() and self._process.fault()
-            ):  # twice: a version may just have changed
-                return
-        with self._restarting:
-            if not self._stopping.is_set():
-                log.warning(
-                    "Triton %s; starting it again",
-                    "fails its probe" if self._process.running else "has stopped",
-                )
-                self._process.kill()
-                self._process = TritonProcess(self._stage.folder, self._ports, self._host)
+            self._probed_at = now
+            # A probe that meets a change of version fails, so it takes two.
+            if not (self._process.passes_probe() or self._process.passes_probe()):
+                return "fails its probe"
+        return None

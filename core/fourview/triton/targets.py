@@ -16,19 +16,21 @@ from fourview.models.parity import canaries, check_canaries
 from fourview.models.repository import FP16_FILE, MAX_BATCH, ONNX_FILE, PLAN_FILE
 from fourview.triton.config import onnx_config, plan_config, write_config
 from fourview.triton.installation import find_triton
-from fourview.triton.plans import cached_plan, gpu_name
 from fourview.triton.process import Ports, TritonProcess, free_ports
+from fourview.triton.tensorrt_plans import cached_plan, gpu_name
 
 Form = Literal["tensorrt-fp16", "onnx-fp16", "onnx"]
 
 
 @dataclass(frozen=True)
 class Target:
+    """A version of a model in one form."""
+
     form: Form
     version: Path
-    cache: Path
+    plan_cache: Path
 
-    def stage(self, repository: Path) -> Card:
+    def copy_into(self, repository: Path) -> Card:
         """Copy the version into a repository that Triton may be watching, and make it the active one."""
         card = Card.load(self.version)
         with tempfile.TemporaryDirectory(dir=repository.parent) as scratch:
@@ -48,10 +50,10 @@ class Target:
 
     @contextmanager
     def trial(self) -> Iterator[Engine]:
-        """A Triton of its own, in which the target has passed the canaries in small and full batches."""
+        """Yield a Triton of its own, once the target has passed the canaries in small and full batches."""
         with tempfile.TemporaryDirectory() as scratch:
             (repository := Path(scratch) / "models").mkdir()
-            card = self.stage(repository)
+            card = self.copy_into(repository)
             with TritonProcess(repository, Ports(*free_ports(3))) as triton:
                 for size in (2, 3, MAX_BATCH):
                     check_canaries(
@@ -60,20 +62,23 @@ class Target:
                 yield triton.engine
 
     def _files(self) -> dict[str, Path]:
+        """Return the files that this form needs, by the names that Triton expects."""
         if self.form == "tensorrt-fp16":
             try:
                 tensorrt = importlib.import_module("tensorrt")
             except ImportError:
                 raise FourviewError("the tensorrt package is not installed") from None
-            return {PLAN_FILE: cached_plan(self.version / FP16_FILE, self.cache, gpu_name() or "", tensorrt)}
+            return {
+                PLAN_FILE: cached_plan(self.version / FP16_FILE, self.plan_cache, gpu_name() or "", tensorrt)
+            }
         if self.form == "onnx-fp16":
             return {ONNX_FILE: self.version / FP16_FILE}
         return {path.name: path for path in self.version.glob("*.onnx")}  # our own backend picks among them
 
 
-def targets(version: Path, cache: Path) -> list[Target]:
-    """Fastest first."""
+def targets(version: Path, plan_cache: Path) -> list[Target]:
+    """Return the forms in which this machine could serve the version, fastest first."""
     forms: list[Form] = ["onnx"]
     if "f16" in Card.load(version).precisions and not find_triton().from_wheel and gpu_name():
         forms = ["tensorrt-fp16", "onnx-fp16", "onnx"]
-    return [Target(form, version, cache) for form in forms]
+    return [Target(form, version, plan_cache) for form in forms]

@@ -14,7 +14,7 @@ class TritonPythonModel:
         self._runtime = load_fastest(Path(triton.get_model_dir()))
 
     def execute(self, requests: list[Any]) -> None:
-        """Each answer leaves as soon as it is ready, not with the rest of its batch."""
+        """Send each answer as soon as it is ready, not with the rest of its batch."""
         for request in requests:
             outputs = self._runtime.run(triton.get_input_tensor_by_name(request, INPUT).as_numpy())
             tensors = [triton.Tensor(name, outputs[name]) for name in request.requested_output_names()]

@@ -9,7 +9,7 @@ import numpy as np
 import triton_python_backend_utils as triton
 
 from fourview.dicom.describe import describe
-from fourview.errors import EngineError, FourviewError
+from fourview.errors import EngineError, EngineUnavailableError, FourviewError
 from fourview.models.card import MODELS, Card
 from fourview.models.engine import Cards, Engine, Inference
 from fourview.models.repository import INPUT, versions
@@ -23,8 +23,8 @@ MAX_FILES = 256
 
 class TritonPythonModel:
     def initialize(self, _: dict[str, str]) -> None:
-        warnings.simplefilter("ignore")  # pydicom's quote the headers
-        self._engine, self._loader = _Neighbours(Path(triton.get_model_dir()).parents[1]), Loader()
+        warnings.simplefilter("ignore")  # pydicom's warnings quote headers, which hold patient data
+        self._engine, self._loader = _SameServerEngine(Path(triton.get_model_dir()).parents[1]), Loader()
 
     def execute(self, requests: list[Any]) -> list[Any]:
         return [
@@ -65,28 +65,29 @@ class TritonPythonModel:
         if len(uids) != 1:
             cause = f"these are of {len(uids)}" if uids else f"the first is no study's: {images[0].reason}"
             raise FourviewError(f"send the DICOM files of one study; {cause}")
-        cards = self._engine.loaded()
+        cards = self._engine.loaded_cards()
         return score(
             prepare_for(uids.pop(), images, cards, self._loader), cards, self._engine, with_paths=False
         ).result
 
 
-class _Neighbours(Engine):
-    """The other models of this server, called without leaving it."""
+class _SameServerEngine(Engine):
+    """An engine that calls the other models of this Triton, without leaving it."""
 
     def __init__(self, repository: Path) -> None:
         self._repository = repository
 
-    def loaded(self) -> Cards:
-        staged = {model: found for model in MODELS if (found := versions(self._repository, model))}
+    def loaded_cards(self) -> Cards:
+        """Return the card of each model's loaded version."""
+        present = {model: found for model in MODELS if (found := versions(self._repository, model))}
         cards = {
             model: Card.load(version)
-            for model, found in staged.items()
+            for model, found in present.items()
             for version in found
             if triton.is_model_ready(model, version.name)
         }
-        if cards.keys() != staged.keys():
-            raise EngineError("a model is not loaded")
+        if cards.keys() != present.keys():
+            raise EngineUnavailableError("a model is not loaded")
         return cards
 
     def _run(self, card: Card, views: Array) -> Inference:

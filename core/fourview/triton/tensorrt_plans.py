@@ -12,16 +12,19 @@ from fourview.models.repository import INPUT, MAX_BATCH
 
 
 def gpu_name() -> str | None:
+    """Return the first GPU's name and compute capability, or None if there is no GPU."""
     if not (tool := shutil.which("nvidia-smi")):
         return None
     found = subprocess.run(
         [tool, "--query-gpu=name,compute_cap", "--format=csv,noheader"], capture_output=True, text=True
     )
-    return found.stdout.partition("\n")[0] or None if found.returncode == 0 else None
+    if found.returncode != 0:
+        return None
+    return found.stdout.partition("\n")[0] or None
 
 
 def cached_plan(graph: Path, cache: Path, gpu: str, tensorrt: Any) -> Path:
-    """Keyed by the graph's hash, the GPU and the version. Timings are shared between graphs."""
+    """Return the plan for this graph, GPU and TensorRT version, building it unless the cache has it."""
     platform = hashlib.sha256(f"{gpu} {tensorrt.__name__} {tensorrt.__version__}".encode()).hexdigest()[:16]
     plan = cache / platform / f"{hashlib.sha256(graph.read_bytes()).hexdigest()[:32]}.plan"
     if not plan.exists():
@@ -31,6 +34,7 @@ def cached_plan(graph: Path, cache: Path, gpu: str, tensorrt: Any) -> Path:
 
 
 def _build(graph: Path, plan: Path, timings: Path, tensorrt: Any) -> None:
+    """Write the plan. `timings` holds what TensorRT has measured before, which all graphs share."""
     logger = tensorrt.Logger(tensorrt.Logger.ERROR)
     builder = tensorrt.Builder(logger)
     network = builder.create_network(1 << int(tensorrt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
@@ -50,7 +54,7 @@ def _build(graph: Path, plan: Path, timings: Path, tensorrt: Any) -> None:
 
 
 def _write(path: Path, data: bytes) -> None:
-    """Atomically: replicas may share the cache."""
+    """Write the file atomically, since replicas may share the cache."""
     with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
         partial.write(data)
     Path(partial.name).replace(path)
