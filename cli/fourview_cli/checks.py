@@ -23,20 +23,21 @@ from fourview_gateway.studies.health import require_deliverable
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckResult:
     subject: str
     detail: str
     remedy: str | None = None  # set if the check failed
 
 
-def run_checks(flags: dict[str, Any]) -> Iterator[Finding]:
+def run_checks(flags: dict[str, Any]) -> Iterator[CheckResult]:
+    """Yield the outcome of each check in turn. Invalid settings end the checks."""
     try:
         settings = load_settings(**flags)
         tls.client_context(settings)
     except (FourviewError, OSError) as error:
-        yield Finding("settings", str(error), "correct the flag, FOURVIEW_* variable or line of the file")
+        yield CheckResult("settings", str(error), "correct the flag, FOURVIEW_* variable or line of the file")
         return
-    yield Finding("settings", "valid")
+    yield CheckResult("settings", "valid")
     yield _check("decoders", _decoders, "reinstall imagecodecs and pillow")
     yield _check(
         "disk",
@@ -53,11 +54,11 @@ def run_checks(flags: dict[str, Any]) -> Iterator[Finding]:
         yield _check(f"destination {destination.name}", partial(_destination, destination, settings), remedy)
 
 
-def _check(subject: str, check: Callable[[], str], remedy: str) -> Finding:
+def _check(subject: str, check: Callable[[], str], remedy: str) -> CheckResult:
     try:
-        return Finding(subject, check())
+        return CheckResult(subject, check())
     except Exception as error:  # noqa: BLE001  (a broken installation may raise anything)
-        return Finding(subject, str(error), remedy)
+        return CheckResult(subject, str(error), remedy)
 
 
 def _decoders() -> str:
@@ -94,7 +95,7 @@ def _models(settings: Settings) -> str:
 
 
 def _engine(settings: Settings) -> str:
-    """A Triton of our own gets free ports, since the service may be running."""
+    """Run the canaries. A Triton of our own gets free ports, since the service may be running."""
     ports = dict(
         zip(("triton_http_port", "triton_grpc_port", "triton_metrics_port"), free_ports(3), strict=True)
     )

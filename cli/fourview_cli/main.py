@@ -45,6 +45,7 @@ def _fourview(version: Annotated[bool, typer.Option("--version", help="Print the
 
 
 def main() -> None:
+    """Run the command, and show a fault that the user can mend without a traceback."""
     # The DICOM libraries' warnings quote header values, which may be patient data.
     warnings.filterwarnings("ignore", module="pydicom|highdicom|pynetdicom")
     # PyTorch's threads spin while they wait; beside any other load that makes training ten times slower.

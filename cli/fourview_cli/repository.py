@@ -1,17 +1,21 @@
 """`fourview triton`, `targets` and `rollback`: a model repository in service."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Exit, Option
 
 from fourview.errors import FourviewError
 
-Repository = Annotated[Path, Option(envvar="FOURVIEW_REPOSITORY", help="The model repository.")]
+if TYPE_CHECKING:
+    from fourview.models.card import Card
+    from fourview.models.engine import Engine
+
+RequiredRepository = Annotated[Path, Option(envvar="FOURVIEW_REPOSITORY", help="The model repository.")]
 
 
 def triton(
-    repository: Repository,
+    repository: RequiredRepository,
     host: Annotated[str, Option(help="Triton has no authentication: guard any other address.")] = "127.0.0.1",
     http_port: Annotated[int, Option(min=1, max=65535)] = 8000,
     grpc_port: Annotated[int, Option(min=1, max=65535)] = 8001,
@@ -30,15 +34,10 @@ def triton(
         stop.wait()
 
 
-def targets(repository: Repository, rounds: Annotated[int, Option(min=1)] = 20) -> None:
+def targets(repository: RequiredRepository, rounds: Annotated[int, Option(min=1)] = 20) -> None:
     """Build, gate and time each form in which this machine could serve the models, through Triton."""
-    import timeit
-    from functools import partial
-    from statistics import median
-
-    from fourview.models.parity import canaries
-    from fourview.models.repository import MAX_BATCH, active_versions
-    from fourview.system.folders import cache_folder
+    from fourview.models.repository import active_versions
+    from fourview.system.cache import cache_folder
     from fourview.triton.targets import targets as candidates
 
     failed = False
@@ -46,26 +45,32 @@ def targets(repository: Repository, rounds: Annotated[int, Option(min=1)] = 20) 
         for target in candidates(version, cache_folder() / "plans"):
             try:
                 with target.trial() as engine:
-                    card = engine.cards[model]
-                    calls = {
-                        size: partial(engine.infer, card, canaries(card, size)) for size in (1, MAX_BATCH)
-                    }
-                    times = {
-                        size: median(timeit.repeat(call, repeat=rounds, number=1))
-                        for size, call in calls.items()
-                    }
-                outcome = "passes; " + ", ".join(
-                    f"batch {size}: {1000 * time:.1f} ms" for size, time in times.items()
-                )
+                    outcome = f"passes; {_time_batches(engine, engine.cards[model], rounds)}"
             except FourviewError as error:
                 outcome, failed = f"FAILS: {error}", True
             print(f"{model} version {version.name} as {target.form} {outcome}", flush=True)
     raise Exit(int(failed))
 
 
+def _time_batches(engine: "Engine", card: "Card", rounds: int) -> str:
+    """Return the median times of the smallest and the largest batch, as text."""
+    import timeit
+    from functools import partial
+    from statistics import median
+
+    from fourview.models.parity import canaries
+    from fourview.models.repository import MAX_BATCH
+
+    times = []
+    for size in (1, MAX_BATCH):
+        infer = partial(engine.infer, card, canaries(card, size))
+        times.append(f"batch {size}: {1000 * median(timeit.repeat(infer, repeat=rounds, number=1)):.1f} ms")
+    return ", ".join(times)
+
+
 def rollback(
     model: Annotated[Literal["fvnet", "dualview"], Argument()],
-    repository: Repository,
+    repository: RequiredRepository,
     to: Annotated[int | None, Option(help="The version to activate.", show_default="the one before")] = None,
 ) -> None:
     """Make an earlier version the active one. A running service follows."""

@@ -32,7 +32,7 @@ def inspect(
         from fourview.models.scoring import prepare_for
         from fourview.pixels.loader import Loader
         from fourview.pixels.settings import Preprocessing
-        from fourview.system.threads import ahead, thread_pool
+        from fourview.system.threads import prefetch, thread_pool
         from fourview_cli.tables import print_selection
 
     def select(study: "StudyFiles") -> "Selection":
@@ -46,7 +46,7 @@ def inspect(
     cv2.setNumThreads(1)  # images are preprocessed side by side instead
     cards = active_cards(repository) if repository else {}
     with Loader() as loader, thread_pool(loader.workers) as pool:
-        for future in ahead((pool.submit(select, study) for study in find_or_fail(paths)), loader.workers):
+        for future in prefetch((pool.submit(select, study) for study in find_or_fail(paths)), loader.workers):
             selection = future.result()
             if json:
                 print(selection.model_dump_json(), flush=True)

@@ -27,7 +27,7 @@ class Options(TypedDict, total=False):
 
 
 def score(paths: AnyPath | Iterable[AnyPath], **options: Unpack[Options]) -> list[Result]:
-    """A result for each study among these DICOM files, folders, zips and manifests.
+    """Return a result for each study among these DICOM files, folders, zips and manifests.
 
     Give `repository`, or `engine="grpc://host:port"`. `ray` names a cluster to score on, and `progress`
     shows a bar. A file that belongs to no study is named on standard error. Raises FourviewError if
@@ -39,12 +39,12 @@ def score(paths: AnyPath | Iterable[AnyPath], **options: Unpack[Options]) -> lis
 def iter_scores(
     paths: AnyPath | Iterable[AnyPath], **options: Unpack[Options]
 ) -> Generator[Result, None, None]:
-    """Like `score`, but yields each result when it is ready, so that memory stays flat."""
+    """Score as `score` does, but yield each result when it is ready, so that memory stays flat."""
     yield from _job(paths, report_stray, (), **options).results()
 
 
 def write_scores(paths: AnyPath | Iterable[AnyPath], output: AnyPath, **options: Unpack[Options]) -> Summary:
-    """Like `score`, but writes a .csv, .parquet or .jsonl file, and a list of the skipped files beside it.
+    """Score into a .csv, .parquet or .jsonl file, and write a list of the skipped files beside it.
 
     Called again, it scores only what is new or has changed, so an interrupted call resumes.
     """
@@ -62,7 +62,7 @@ def write_scores(paths: AnyPath | Iterable[AnyPath], output: AnyPath, **options:
 
 def _job(
     paths: AnyPath | Iterable[AnyPath],
-    pass_over: Callable[[Image], None],
+    on_stray: Callable[[Image], None],
     ignored: Collection[Path],
     repository: AnyPath | None = None,
     engine: str = "in-process",
@@ -72,5 +72,5 @@ def _job(
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     models = None if repository is None else Path(repository).absolute()
     return ArchiveJob(
-        [Path(path).absolute() for path in given], pass_over, engine, models, ray, progress, ignored
+        [Path(path).absolute() for path in given], on_stray, engine, models, ray, progress, ignored
     )

@@ -8,7 +8,10 @@ from fourview.system.workload import Workload
 
 
 def open_engine(name: str, repository: Path | None, workload: Workload | None = None) -> Engine:
-    """`in-process`, or `grpc://host:port[,host:port]`, which has no cards until `check` succeeds."""
+    """Return the engine named `in-process` or `grpc://host:port[,host:port]`.
+
+    The latter has no cards until its `check` succeeds.
+    """
     if name.startswith("grpc://"):
         from fourview.triton.client import TritonEngine
 

@@ -14,7 +14,10 @@ KEPT_IN_FP32 = ("GlobalAveragePool", "ReduceMean", "ReduceSum", "Softmax", "Laye
 
 
 def write_fp16(source: Path, target: Path, kept: tuple[str, ...] = KEPT_IN_FP32) -> None:
-    """TensorRT's networks are strongly typed, so the precision goes into the graph. Its interface stays."""
+    """Write the graph in FP16, except for its inputs, its outputs and the `kept` operators.
+
+    TensorRT's networks are strongly typed, so the precision must be in the graph.
+    """
     model = onnx.shape_inference.infer_shapes(onnx.load(source))
     graph = model.graph
     weights = {tensor.name: tensor for tensor in graph.initializer if tensor.data_type == _FULL}
@@ -22,20 +25,19 @@ def write_fp16(source: Path, target: Path, kept: tuple[str, ...] = KEPT_IN_FP32)
         value.name for value in (*graph.input, *graph.value_info, *graph.output) if _type(value) == _FULL
     }
     floats |= weights.keys()
-    held: dict[str, dict[int, str]] = {
-        name: {_FULL: name} for name in floats
-    }  # the names under which each type of a value exists
+    names_by_type: dict[str, dict[int, str]] = {name: {_FULL: name} for name in floats}  # of each value
     nodes = []
 
     def as_type(name: str, wanted: int) -> str:
-        if wanted not in held[name]:
-            (present,), cast = held[name].values(), name if wanted == _FULL else f"{name}/f16"
+        """Return the name of the value in that type, adding a cast if there is none yet."""
+        if wanted not in names_by_type[name]:
+            (present,), cast = names_by_type[name].values(), name if wanted == _FULL else f"{name}/f16"
             if name in weights:
                 graph.initializer.append(_retyped(weights[name], np.float16, cast))
             else:
                 nodes.append(helper.make_node("Cast", [present], [cast], to=wanted))
-            held[name][wanted] = cast
-        return held[name][wanted]
+            names_by_type[name][wanted] = cast
+        return names_by_type[name][wanted]
 
     for node in graph.node:
         wanted = _FULL if node.op_type in (*kept, *_TYPED_BY_ATTRIBUTE) else _HALF
@@ -43,7 +45,7 @@ def write_fp16(source: Path, target: Path, kept: tuple[str, ...] = KEPT_IN_FP32)
         for index, name in enumerate(node.output):
             if name in floats and wanted == _HALF:
                 node.output[index] = f"{name}/f16"
-                held[name] = {_HALF: node.output[index]}
+                names_by_type[name] = {_HALF: node.output[index]}
         nodes.append(node)
     for output in graph.output:
         as_type(output.name, _FULL)
@@ -51,7 +53,7 @@ def write_fp16(source: Path, target: Path, kept: tuple[str, ...] = KEPT_IN_FP32)
 
 
 def write_emulation(source: Path, target: Path) -> None:
-    """An FP32 graph that rounds, and overflows, wherever the FP16 graph stores a value.
+    """Write an FP32 graph that rounds, and overflows, wherever the FP16 graph stores a value.
 
     On a CPU, ONNX Runtime computes an FP16 graph in FP32 from end to end, which would pass any gate.
     """

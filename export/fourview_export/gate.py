@@ -30,12 +30,15 @@ class Verdict:
         return f"{outcome}: {moved}, {self.changed_flags:.1%} of flags change"
 
 
-class Gate:
+class ParityGate:
+    """The reference's logits on some exams, against which other ways to run the model are judged."""
+
     def __init__(self, reference: Callable[[Array], Array], exams: Array, threshold: float | None) -> None:
         self._exams, self._threshold = exams, threshold
         self._reference = _in_batches(reference, exams)
 
     def judge(self, candidate: Callable[[Array], Array], allowed: float = 1) -> Verdict:
+        """Return how far the candidate's logits and flags are from the reference's."""
         logits = _in_batches(candidate, self._exams)
         changed = 0.0
         if self._threshold is not None:
@@ -44,12 +47,15 @@ class Gate:
         return Verdict(drift(logits, self._reference), changed, allowed)
 
     def can_fail(self) -> bool:
-        """A model that gives every exam the same logits would pass any precision."""
+        """Return whether the logits differ between exams. If they do not, any precision would pass."""
         return drift(np.roll(self._reference, 1, axis=0), self._reference) > 1
 
 
 def differing_outputs(outputs: Mapping[str, Array], reference: Mapping[str, Array]) -> list[str]:
-    """Those that differ on most exams. On a few, a heat map may jump where a head's ReLU is just at zero."""
+    """Return the names of the outputs that differ on most exams.
+
+    On a few exams, a heat map may jump where a head's ReLU is just at zero.
+    """
 
     def differs(found: Array, expected: Array) -> bool:
         errors, peaks = (np.abs(a).reshape(len(a), -1).max(axis=1) for a in (found - expected, expected))

@@ -14,6 +14,7 @@ OPSET = 18
 
 
 def write_onnx(network: Network, card: Card, path: Path) -> None:
+    """Write the network as one ONNX file."""
     example = torch.zeros(2, *card.input_shape, dtype=torch.uint8)
     for name in ("torch.onnx", "onnxscript"):
         logging.getLogger(name).setLevel(logging.ERROR)

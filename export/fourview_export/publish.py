@@ -13,14 +13,14 @@ from fourview.models.repository import FP16_FILE, ONNX_FILE, OUTPUTS, versions
 from fourview.system.progress import messages
 from fourview.triton.activation import activate
 from fourview_export.fp16 import write_emulation, write_fp16
-from fourview_export.gate import ROUNDING_SHARE, Gate, differing_outputs
+from fourview_export.gate import ROUNDING_SHARE, ParityGate, differing_outputs
 from fourview_export.graph import write_onnx
 from fourview_training.fitting.predict import run_network
 from fourview_training.runs import VALIDATION_FILE, Run
 
 
 def publish(run: Run, repository: Path) -> Card:
-    """Nothing appears in the repository until the version is whole and has passed."""
+    """Add and activate the version, and return its card. It appears only once it has passed."""
     network, model = run.network(), run.card.model
     repository.mkdir(parents=True, exist_ok=True)
     messages.print(f"Exporting {model} from {run.folder}")
@@ -29,7 +29,9 @@ def publish(run: Run, repository: Path) -> Card:
         staged.mkdir()
         write_onnx(network, run.card, staged / ONNX_FILE)
         with np.load(run.folder / VALIDATION_FILE) as saved:
-            gate = Gate(lambda views: run_network(network, views)[0], saved["views"], run.card.threshold)
+            gate = ParityGate(
+                lambda views: run_network(network, views)[0], saved["views"], run.card.threshold
+            )
         drawn = canaries(run.card, CANARIES)
         outputs = dict(zip(OUTPUTS, run_network(network, drawn), strict=True))
         for runtime in (OnnxRuntime(staged / ONNX_FILE), load_runtime(staged, "f32")):
@@ -51,14 +53,14 @@ def publish(run: Run, repository: Path) -> Card:
         return activate(staged.rename(repository / model / str(number)))
 
 
-def _passes(gate: Gate, runtime: Runtime, name: str = "", allowed: float = ROUNDING_SHARE) -> bool:
+def _passes(gate: ParityGate, runtime: Runtime, name: str = "", allowed: float = ROUNDING_SHARE) -> bool:
     verdict = gate.judge(lambda views: runtime.run(views)["logit"], allowed)
     messages.print(f"  {name or runtime.name} {verdict}")
     return verdict.passed
 
 
-def _passing_precisions(gate: Gate, version: Path) -> list[Precision]:
-    """Of a model that has passed in FP32."""
+def _passing_precisions(gate: ParityGate, version: Path) -> list[Precision]:
+    """Return the precisions that pass the gate, given that FP32 has. Keep the FP16 graph if it passes."""
     if not gate.can_fail():
         messages.print("  the logits barely differ between exams, so the gate proves no lower precision")
         return ["f32"]

@@ -12,7 +12,7 @@ from fourview.models.card import Card
 from fourview.models.parity import canaries
 from fourview.models.repository import ONNX_FILE
 from fourview_export import publish
-from fourview_export.gate import Gate
+from fourview_export.gate import ParityGate
 from fourview_training.fitting.predict import run_network
 from fourview_training.runs import VALIDATION_FILE, Run
 
@@ -25,7 +25,7 @@ def run(demo):
 @pytest.fixture(scope="module")
 def gate(run):
     network = run.network()
-    return Gate(
+    return ParityGate(
         lambda views: run_network(network, views)[0],
         np.load(run.folder / VALIDATION_FILE)["views"],
         run.card.threshold,
@@ -55,7 +55,7 @@ def test_the_gate_tells_right_input_from_wrong(gate, demo_engine, change, passes
 
 
 def test_the_gate_counts_changed_flags_and_knows_when_it_proves_nothing():
-    gate = Gate(lambda exams: exams, np.full((50, 1), 0.02), threshold=0.5)
+    gate = ParityGate(lambda exams: exams, np.full((50, 1), 0.02), threshold=0.5)
     assert gate.judge(lambda exams: exams + 0.05).passed and not gate.judge(lambda exams: exams - 0.05).passed
     assert not gate.judge(lambda exams: exams * np.nan).passed
     assert not gate.can_fail()
@@ -63,7 +63,9 @@ def test_the_gate_counts_changed_flags_and_knows_when_it_proves_nothing():
 
 def test_a_lower_precision_that_only_just_passes_is_not_recorded(version, monkeypatch):
     exact = runtimes.OnnxRuntime(version / ONNX_FILE)
-    gate = Gate(lambda views: exact.run(views)["logit"], canaries(Card.load(version), 4), threshold=None)
+    gate = ParityGate(
+        lambda views: exact.run(views)["logit"], canaries(Card.load(version), 4), threshold=None
+    )
 
     def recorded(share):
         def run(views):

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from fourview import __version__
-from fourview.archive.scorer import Promise, Start
+from fourview.archive.scorer import PendingResult, StartScoring
 from fourview.data.studies import StudyFiles
 from fourview.errors import Cause, FourviewError, database_errors
 from fourview.models.engine import Cards
@@ -28,7 +28,7 @@ def is_final(result: Result) -> bool:
 
 
 class Journal:
-    """A kill loses nothing that it was given. A power cut may lose the last few, which are scored again."""
+    """A SQLite file of results. It survives a kill; a power cut may lose the last few."""
 
     def __init__(self, path: Path, cards: Cards) -> None:
         self.recalled = 0
@@ -47,20 +47,20 @@ class Journal:
             self.close()
             raise
 
-    def promise(self, study: StudyFiles, start: Start) -> Promise:
-        """Starts scoring the study only if it must be."""
-        files = sorted(map(repr, zip(study.files, map(_state, study.paths_on_disk), strict=True)))
+    def recall_or_start(self, study: StudyFiles, start: StartScoring) -> PendingResult:
+        """Return the study's remembered result, or else start scoring it."""
+        files = sorted(map(repr, zip(study.files, map(_size_and_times, study.paths_on_disk), strict=True)))
         key = hashlib.sha256(repr((self._models, study.uid, files)).encode()).digest()
         if row := self._execute("SELECT result FROM results WHERE key = ?", key).fetchone():
             self.recalled += 1
             return partial(Result.model_validate_json, row[0])
-        return partial(self._keep, key, start(study))
+        return partial(self._wait_and_remember, key, start(study))
 
     def close(self) -> None:
         self._database.close()
 
-    def _keep(self, key: bytes, promise: Promise) -> Result:
-        result = promise()
+    def _wait_and_remember(self, key: bytes, pending: PendingResult) -> Result:
+        result = pending()
         if is_final(result):
             self._execute("REPLACE INTO results VALUES (?, ?)", key, result.model_dump_json())
         return result
@@ -70,8 +70,8 @@ class Journal:
             return self._database.execute(statement, values)
 
 
-def _state(path: Path) -> tuple[int, int, int] | None:
-    """With the time of the last change, which no program can set back."""
+def _size_and_times(path: Path) -> tuple[int, int, int] | None:
+    """Return the file's size and times. No program can set back the last of them, the time of any change."""
     with contextlib.suppress(OSError, ValueError):
         status = path.stat()
         return status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, TextIO
 
-from fourview.archive.table import COLUMNS, to_row
+from fourview.archive.columns import COLUMNS, to_row
 from fourview.data.sheets import write_rows
 from fourview.dicom.image import Image
 from fourview.errors import FourviewError
@@ -21,6 +21,8 @@ FORMATS = (".csv", ".parquet", ".jsonl")
 
 @dataclass(frozen=True)
 class Summary:
+    """What `write_scores` wrote."""
+
     output: Path
     skipped_list: Path  # each file that was not used, and why
     studies: Mapping[Status, int]
@@ -29,6 +31,8 @@ class Summary:
 
 
 class Output:
+    """A context manager that writes the results and the list of skipped files."""
+
     def __init__(self, path: Path) -> None:
         self.path, self._format = path, path.suffix.lower()
         if self._format not in FORMATS:
@@ -77,6 +81,7 @@ class Output:
             self._rows.write(line + "\n")
 
     def add_stray(self, image: Image) -> None:
+        """List a file that belongs to no study."""
         self._skip(image.shown_path, "", image.cause, image.reason)
 
     def _skip(self, *cells: str | None) -> None:
@@ -93,7 +98,7 @@ def _open(path: Path) -> TextIO:
 
 
 def _to_parquet(rows: Path) -> None:
-    """From JSON lines, in place."""
+    """Turn a file of JSON lines into Parquet, in place."""
     import polars
 
     with rows.open("rb") as lines:

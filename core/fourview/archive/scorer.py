@@ -14,11 +14,11 @@ from fourview.result import Result
 from fourview.system.workload import Workload
 from fourview.types import Frozen
 
-Promise = Callable[[], Result]  # waits for it
-Start = Callable[[StudyFiles], Promise]
+PendingResult = Callable[[], Result]  # waits for the result, and returns it
+StartScoring = Callable[[StudyFiles], PendingResult]
 
 
-class Models(Frozen):
+class JobModels(Frozen):
     """Where the models run, and which they were when the job began."""
 
     engine: str
@@ -27,15 +27,18 @@ class Models(Frozen):
 
 
 class Scorer:
-    """For several threads at once."""
+    """An engine and an image loader, which several threads may use at once."""
 
-    def __init__(self, models: Models, workload: Workload) -> None:
+    def __init__(self, models: JobModels, workload: Workload) -> None:
         self._cards = models.cards
         self._engine = open_engine(models.engine, models.repository, workload)
         self._loader = Loader(workload.lanes * workload.threads)
 
     def score(self, study: StudyFiles) -> Result:
-        """A study that the model fails on gets a reason. A model that fails on all ends the job."""
+        """Return the study's result, which is a reason if the model fails on it twice.
+
+        A model that also fails its canary raises EngineError, which ends the job.
+        """
         try:
             prepared = prepare_for(study.uid, study.images, self._cards, self._loader)
         finally:

@@ -19,31 +19,35 @@ _FP32_SHARE = 0.5  # of a backbone's convolutions: most of bf16's error arises i
 
 
 class OpenVino:
-    """Compiled for one exam at a time: on a CPU a static shape is faster than a batch."""
+    """A model compiled for one exam at a time, since on a CPU a static shape is faster than a batch.
+
+    Its two backbones are cut out as branches, which can run in parallel and stay in FP32. `name` states
+    the precision that really runs: asked for bf16, a processor that lacks it runs FP32.
+    """
 
     def __init__(self, model: Path, precision: Precision, workload: Workload) -> None:
-        self.name = f"OpenVINO {precision}"
         core = import_openvino().Core()
-        from fourview.engines import rewrites  # only now, since it imports OpenVINO
+        from fourview.engines import graph_rewrites  # only now, since it imports OpenVINO
 
         graph = core.read_model(model)
         graph.reshape([1, *graph.input().partial_shape.get_min_shape()[1:]])
-        rewrites.orient_weights(graph)
-        branches = rewrites.detach_branches(graph, 1 if precision == "f32" else _FP32_SHARE)
-        self._twins = bool(branches) and rewrites.are_twins(*branches)
-        self._abreast = workload.threads % 2 == 0
+        graph_rewrites.transpose_weights(graph)
+        branches = graph_rewrites.detach_branches(graph, 1 if precision == "f32" else _FP32_SHARE)
+        self._shared_weights = bool(branches) and graph_rewrites.share_weights(*branches)
+        self._parallel_branches = workload.threads % 2 == 0
         # A logit in bf16 has under three digits, so scores would tie.
-        heads = None if precision == "f32" else rewrites.copy_heads(graph)
+        heads = None if precision == "f32" else graph_rewrites.copy_heads(graph)
 
-        # Twins are compiled once, with a stream for each if they run abreast.
-        distinct, copies = (branches[:1], 2) if self._twins else (branches, 1)
+        # Branches that share weights are compiled once, with a stream for each if they run in parallel.
+        distinct, copies = (branches[:1], 2) if self._shared_weights else (branches, 1)
         whole = workload.lanes, workload.threads
-        each = (copies * workload.lanes, workload.threads // 2) if self._abreast else whole
+        each = (copies * workload.lanes, workload.threads // 2) if self._parallel_branches else whole
         with ThreadPoolExecutor() as pool:
             jobs = [pool.submit(_compile, core, branch, "f32", *each) for branch in distinct] * copies
             jobs.append(pool.submit(_compile, core, graph, precision, *whole))
             self._heads = _compile(core, heads, "f32", streams=1, threads=1) if heads else None
         parts = [job.result() for job in jobs]
+        self.name = f"OpenVINO {parts[-1].get_property('INFERENCE_PRECISION_HINT').get_type_name()}"
         self._idle: LifoQueue[list[Any]] = LifoQueue()
         for _ in range(workload.lanes):
             self._idle.put([part.create_infer_request() for part in parts])
@@ -58,10 +62,10 @@ class OpenVino:
 
     def _infer(self, exam: Array, *requests: Any) -> dict[str, Array]:
         *branches, trunk = requests
-        second = np.roll(exam, exam.shape[1] // 2, axis=1) if self._twins else exam
+        second = np.roll(exam, exam.shape[1] // 2, axis=1) if self._shared_weights else exam
         for branch, views in zip(branches, (exam, second), strict=False):
             branch.start_async(views)
-            if not self._abreast:
+            if not self._parallel_branches:
                 branch.wait()
         for branch in branches:
             branch.wait()
@@ -73,12 +77,12 @@ class OpenVino:
 
 
 def _compile(core: Any, part: Any, precision: Precision, streams: int, threads: int) -> Any:
-    from fourview.engines import rewrites
+    from fourview.engines import graph_rewrites
 
     if precision == "f32":
-        rewrites.fold_gates(part)
+        graph_rewrites.fold_squeeze_excite(part)
         if not cv2.checkHardwareSupport(_AVX_512):
-            rewrites.cheapen_silu(part)
+            graph_rewrites.approximate_silu(part)
     settings = {
         "INFERENCE_PRECISION_HINT": precision,
         "NUM_STREAMS": streams,
@@ -89,7 +93,7 @@ def _compile(core: Any, part: Any, precision: Precision, streams: int, threads: 
 
 
 def import_openvino() -> Any:
-    """Without its model converter, whose import sends a telemetry event."""
+    """Import OpenVINO without its model converter, whose import sends a telemetry event."""
     sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
     import openvino
 

@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 
 
 class Runtime(Protocol):
+    """One loaded model."""
+
     name: str
 
     def run(self, views: Array) -> dict[str, Array]: ...
@@ -35,40 +37,42 @@ class OnnxRuntime:
             options.intra_op_num_threads = workload.threads
         if not optimized:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        providers = [("CUDAExecutionProvider", {"use_tf32": 0})] * on_gpu + ["CPUExecutionProvider"]
+        self.name = "ONNX Runtime f16" if model.name == FP16_FILE else "ONNX Runtime f32"
+        providers: list[object] = ["CPUExecutionProvider"]
+        if on_gpu:
+            self.name += " on the GPU"
+            providers.insert(0, ("CUDAExecutionProvider", {"use_tf32": 0}))
         self._session = onnxruntime.InferenceSession(model, options, providers=providers)
-        self.name = f"ONNX Runtime {'f16' if model.name == FP16_FILE else 'f32'}{' on the GPU' * on_gpu}"
 
     def run(self, views: Array) -> dict[str, Array]:
         return dict(zip(OUTPUTS, self._session.run(OUTPUTS, {INPUT: views}), strict=True))
 
 
 def load_fastest(version: Path, workload: Workload | None = None) -> Runtime:
-    """The fastest precision that passed the parity gate and that gives the canary's logits here."""
+    """Load the fastest precision that passed the parity gate and that gives the canary's logits here."""
     card = Card.load(version)
     for precision in available_precisions():
         if precision != "f32" and precision in card.precisions:
             try:
-                return _confirmed(load_runtime(version, precision, workload), card)
+                return _checked(load_runtime(version, precision, workload), card)
             except EngineError as error:
                 log.warning("not using %s: %s", precision, error)
-    return _confirmed(load_runtime(version, "f32", workload), card)
+    return _checked(load_runtime(version, "f32", workload), card)
 
 
 def load_runtime(version: Path, precision: Precision, workload: Workload | None = None) -> Runtime:
+    """Load the version in that precision, without checking its canary."""
     model = version / (FP16_FILE if precision == "f16" else ONNX_FILE)
     try:
-        return (
-            OpenVino(model, precision, workload or Workload())
-            if _has_openvino() and not has_cuda()
-            else OnnxRuntime(model, has_cuda(), workload=workload)
-        )
+        if _has_openvino() and not has_cuda():
+            return OpenVino(model, precision, workload or Workload())
+        return OnnxRuntime(model, has_cuda(), workload=workload)
     except Exception as error:  # neither library has a base class for its errors
         raise EngineError(f"cannot load {model}: {' '.join(str(error).split())}") from error
 
 
 def available_precisions() -> list[Precision]:
-    """What this machine runs natively, fastest first."""
+    """Return the precisions that this machine runs natively, fastest first."""
     if has_cuda():
         return ["f16", "f32"]
     if _has_openvino() and "BF16" in import_openvino().Core().get_property(
@@ -79,7 +83,7 @@ def available_precisions() -> list[Precision]:
 
 
 def has_cuda() -> bool:
-    """Whether there is an NVIDIA driver, and onnxruntime-gpu to use it."""
+    """Return whether there is an NVIDIA driver, and onnxruntime-gpu to use it."""
     return (
         bool(shutil.which("nvidia-smi"))
         and "CUDAExecutionProvider" in import_onnxruntime().get_available_providers()
@@ -87,6 +91,7 @@ def has_cuda() -> bool:
 
 
 def import_onnxruntime() -> Any:
+    """Import ONNX Runtime with its telemetry off."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
@@ -98,6 +103,6 @@ def _has_openvino() -> bool:
     return importlib.util.find_spec("openvino") is not None
 
 
-def _confirmed(runtime: Runtime, card: Card) -> Runtime:
+def _checked(runtime: Runtime, card: Card) -> Runtime:
     check_canaries(card, runtime.run(canaries(card))["logit"])
     return runtime

@@ -37,10 +37,11 @@ class Card(Frozen):
 
     @property
     def input_shape(self) -> tuple[int, int, int]:
+        """Return the views, height and width of one exam."""
         return 4 if self.model == "fvnet" else 2, self.preprocessing.height, self.preprocessing.width
 
     def percentile(self, score: float) -> float | None:
-        """The score's rank among the validation scores, which compares across models."""
+        """Return the score's rank among the validation scores, which can be compared across models."""
         if not self.score_percentiles:
             return None
         ranks = np.linspace(0, 100, len(self.score_percentiles))

@@ -10,14 +10,14 @@ _OPACITY = 0.55  # at the peak
 
 
 def colours(heat: Array) -> Array:
-    """Heat from 0 to 1 as RGBA: clear where it is cold, red to yellow where it is hot."""
+    """Return heat from 0 to 1 as RGBA: clear where it is cold, red to yellow where it is hot."""
     heat = np.clip(heat, 0, 1)
     layers = [np.ones_like(heat), heat**2, np.zeros_like(heat), _OPACITY * heat]
     return np.asarray(np.dstack(layers) * 255, np.uint8)
 
 
 def overlay(grey: Array, heat: Array) -> Array:
-    """8-bit RGB."""
+    """Return the grey image with the heat's colours over it, as 8-bit RGB."""
     layer = colours(heat)
     opacity = layer[..., 3:] / 255
     blended: Array = (grey[..., None] * (1 - opacity) + layer[..., :3] * opacity).astype(np.uint8)
@@ -33,13 +33,13 @@ class HeatMap(Frozen):
     heat: tuple[tuple[float, ...], ...]  # 0 to 1, as the model saw the view
 
     def on_image(self, shape: tuple[int, ...]) -> Array:
-        """The heat over the whole stored image, scaled to `shape`."""
+        """Return the heat over the whole stored image, scaled to `shape`."""
         place = self.placement
         rows, columns = np.divide(shape[:2], place.shape)
         x, y, width, height = (
             (np.array(place.box) * [columns, rows, columns, rows]).round().astype(int).tolist()
         )
-        heat = spread(place.to_stored(np.array(self.heat)), (height, width))
+        heat = upsample(place.to_stored(np.array(self.heat)), (height, width))
         whole = np.zeros(shape[:2], np.float32)
         region = whole[y : y + height, x : x + width]
         region[:] = heat[: region.shape[0], : region.shape[1]]
@@ -51,6 +51,6 @@ class HeatMap(Frozen):
         return np.ascontiguousarray(upright[:, ::-1] if self.view.side is Side.R else upright)
 
 
-def spread(heat: Array, shape: tuple[int, ...]) -> Array:
-    """A coarse heat map at the size of its view."""
+def upsample(heat: Array, shape: tuple[int, ...]) -> Array:
+    """Return a coarse heat map, enlarged smoothly to `shape`."""
     return np.clip(cv2.resize(heat.astype(np.float32), shape[1::-1], interpolation=cv2.INTER_CUBIC), 0, None)

@@ -12,13 +12,13 @@ CANARIES = 4
 
 
 def drift(logits: Array, reference: Array) -> float:
-    """The largest move of a logit, as a share of what the gate allows it. Infinite for NaN."""
+    """Return the largest move of a logit, as a share of what the gate allows. NaN counts as infinite."""
     shares = np.abs(logits - reference) / (LOGIT_ABSOLUTE + LOGIT_RELATIVE * np.abs(reference))
     return float(np.nan_to_num(shares, nan=np.inf, posinf=np.inf).max())
 
 
 def canaries(card: Card, count: int = 1, first: int = 0) -> Array:
-    """A batch of drawn exams, the `CANARIES` in turn. Cards record their logits, so the drawing is fixed."""
+    """Return a batch of drawn exams, the `CANARIES` in turn. Cards record their logits: never redraw them."""
     views, height, width = card.input_shape
     view = np.arange(views, dtype=np.float32)[:, None, None]
     y = np.linspace(-1, 1, height, dtype=np.float32)[:, None]
@@ -33,12 +33,10 @@ def canaries(card: Card, count: int = 1, first: int = 0) -> Array:
     return np.array(exams)
 
 
-def canary_drift(card: Card, logits: Array, first: int = 0) -> float:
-    return drift(logits, np.array(card.canary_logits)[_numbers(len(logits), first)])
-
-
 def check_canaries(card: Card, logits: Array, first: int = 0) -> None:
-    if (moved := canary_drift(card, logits, first)) > 1:
+    """Raise CanaryError unless these are the card's logits for the canaries from number `first` on."""
+    recorded = np.array(card.canary_logits)[_numbers(len(logits), first)]
+    if (moved := drift(logits, recorded)) > 1:
         raise CanaryError(
             f"{card.model} version {card.version} fails its canary, by {moved:.1f} times the limit"
         )

@@ -1,8 +1,10 @@
 """A Triton model repository: MODEL/config.pbtxt names the active one of MODEL/VERSION/."""
 
+import runpy
+from importlib.resources import files
 from pathlib import Path
 
-from google.protobuf import descriptor_pb2, message_factory, text_format
+from google.protobuf import text_format
 
 from fourview.errors import FourviewError
 from fourview.models.card import MODELS, Card, ModelName
@@ -13,17 +15,8 @@ INPUT = "views"
 OUTPUTS = ("logit", "heatmap", "features")
 MAX_BATCH = 8
 
-# The three fields of Triton's ModelConfig that name the active version. Its whole schema is in
-# tritonclient.grpc, whose import would load gRPC into every `fourview score`.
-_SCHEMA = """
-name: "version_policy.proto"
-message_type { name: "Config" field { name: "version_policy" number: 1 type_name: "Policy" } }
-message_type { name: "Policy" field { name: "specific" number: 1 type_name: "Specific" } }
-message_type { name: "Specific" field { name: "versions" number: 1 type: TYPE_INT64 label: LABEL_REPEATED } }
-"""
-_Config = message_factory.GetMessages([text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto())])[
-    "Config"
-]
+# Triton's own schema, loaded as a lone file: importing its package would add gRPC to every `fourview score`.
+_ModelConfig = runpy.run_path(str(files("tritonclient") / "grpc" / "model_config_pb2.py"))["ModelConfig"]
 
 
 def versions(repository: Path, model: ModelName) -> list[Path]:
@@ -52,7 +45,7 @@ def _active_version(config: Path) -> Path:
     remedy = "use `fourview export` or `rollback`"
     try:
         parsed = text_format.Parse(
-            config.read_text("utf-8-sig", "replace"), _Config(), allow_unknown_field=True
+            config.read_text("utf-8-sig", "replace"), _ModelConfig(), allow_unknown_field=True
         )
     except text_format.ParseError as error:
         raise FourviewError(f"{config} is not a Triton config ({error}); {remedy}") from None

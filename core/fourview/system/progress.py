@@ -18,7 +18,7 @@ messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft
 def progress(
     items: Iterable[T], description: str, total: int | None = None, shown: bool = True
 ) -> Iterator[T]:
-    """A bar on a terminal; elsewhere a line at the start, and then two a minute."""
+    """Yield the items. Show a bar on a terminal; elsewhere print a line at first, and then two a minute."""
     total = len(items) if isinstance(items, Sized) else total
     if not shown:
         yield from items
@@ -37,5 +37,5 @@ def progress(
 
 
 def printable(text: str) -> str:
-    """A header's text must not steer the terminal."""
+    """Return the text without control characters, so that a header cannot steer the terminal."""
     return "".join(character if character.isprintable() else "?" for character in text)

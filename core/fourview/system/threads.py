@@ -10,8 +10,8 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def ahead(started: Iterable[T], count: int) -> Iterator[T]:
-    """The items of a lazy iterable, each drawn `count` items before it is needed."""
+def prefetch(started: Iterable[T], count: int) -> Iterator[T]:
+    """Yield the items of a lazy iterable, drawing each one `count` items before it is needed."""
     items = iter(started)
     waiting = deque(islice(items, count))
     while waiting:
@@ -21,7 +21,7 @@ def ahead(started: Iterable[T], count: int) -> Iterator[T]:
 
 @contextmanager
 def thread_pool(count: int) -> Iterator[ThreadPoolExecutor]:
-    """What has not begun when the block ends is dropped."""
+    """Yield a pool of threads. Work that has not begun when the block ends is dropped."""
     pool = ThreadPoolExecutor(count)
     try:
         yield pool

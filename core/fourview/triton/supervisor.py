@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from fourview.system.folders import cache_folder
+from fourview.system.cache import cache_folder
 from fourview.system.retry import repeat
 from fourview.triton.process import LOOPBACK, Ports, TritonProcess
 from fourview.triton.served_repository import ServedRepository

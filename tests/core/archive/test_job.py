@@ -12,14 +12,14 @@ from fourview.data.studies import Studies
 from fourview.engines.in_process import InProcessEngine
 from fourview.models.repository import ONNX_FILE
 from fourview.system import workload
-from fourview.system.threads import ahead
+from fourview.system.threads import prefetch
 from tests.support.phantoms import exam, save
 
 
 @given(st.integers(0, 30), st.integers(1, 10))
 def test_work_starts_a_bounded_way_ahead(length, count):
     started = []
-    for position, item in enumerate(ahead((started.append(n) or n for n in range(length)), count)):
+    for position, item in enumerate(prefetch((started.append(n) or n for n in range(length)), count)):
         assert item == position and len(started) == min(position + 1 + count, length)
     assert len(started) == length
 
@@ -51,6 +51,12 @@ def test_a_study_that_the_model_fails_on_does_not_stop_the_others(repository, tm
     first, second = fourview.score(tmp_path, repository=repository)
     assert (first.status, second.status) == ("not_scored", "scored")
     assert "no finite score" in first.breasts["L"].reason
+
+    output = tmp_path / "out.csv"
+    assert fourview.write_scores(tmp_path, output, repository=repository).studies["not_scored"] == 1
+    monkeypatch.undo()
+    again = fourview.write_scores(tmp_path, output, repository=repository)
+    assert (again.resumed, again.studies) == (1, {"partial": 1, "scored": 1})
 
 
 def test_a_model_that_fails_on_all_ends_the_job(repository, tmp_path):

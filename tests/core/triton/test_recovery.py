@@ -86,10 +86,9 @@ def test_a_paused_server_or_stub_is_replaced_though_nobody_complains(supervised,
         supervised.process(*words).suspend()
 
 
-def test_a_dead_stub_is_replaced(supervised):
+def test_a_dead_stub_is_replaced_though_no_probe_reaches_it(supervised):
     with supervised.restarting():
-        supervised.process("stub", "fvnet").kill()
-        supervised.triton.suspect()
+        supervised.process("stub", "study").kill()
 
 
 def test_the_version_in_service_comes_back_though_the_active_one_is_broken(supervised, caplog):

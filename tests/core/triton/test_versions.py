@@ -50,7 +50,7 @@ def test_swap_bad_version_and_rollback_under_load(repository, tmp_path, engine):
         finally:
             stop.set()
         sender.result()
-    assert not re.search(r"study \d+ fails", service.log.read_text())
+    assert not re.search(r"study \d+ fails|starting it again", service.log.read_text())
     # The versions differ in preprocessing alone, so a mixed-up pair would show as a third outcome.
     outcomes = {(study["breasts"]["L"]["model_version"], study["breasts"]["L"]["logit"]) for study in studies}
     assert (

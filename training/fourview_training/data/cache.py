@@ -14,7 +14,7 @@ import safetensors.numpy
 from fourview.pixels.loader import Loader
 from fourview.pixels.preprocess import Placement, PreprocessedView
 from fourview.pixels.settings import Preprocessing
-from fourview.system.folders import cache_folder
+from fourview.system.cache import cache_folder
 
 
 class CachingLoader(Loader):

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import roc_curve
 
-from fourview.models.heatmaps import overlay, spread
+from fourview.models.heatmaps import overlay, upsample
 from fourview_training.evaluation.evaluate import Evaluation
 from fourview_training.evaluation.predictions import Prediction
 from fourview_training.fitting.predict import run_network
@@ -71,7 +71,7 @@ def _grad_cam(prediction: Prediction, network: Network) -> str:
     chosen = logits[:, breast].argmax(), slice(2 * breast, 2 * breast + 2)
     heat = heatmaps[chosen] / max(heatmaps[chosen].max(), 1e-12)
     pictures = [
-        overlay(cv2.resize(view, _EXAMPLE_SIZE, interpolation=cv2.INTER_AREA), spread(h, _EXAMPLE_SIZE))
+        overlay(cv2.resize(view, _EXAMPLE_SIZE, interpolation=cv2.INTER_AREA), upsample(h, _EXAMPLE_SIZE))
         for view, h in zip(passes[chosen], heat, strict=True)
     ]
     return _data_url(cv2.imencode(".png", np.hstack(pictures)[..., ::-1])[1].tobytes())

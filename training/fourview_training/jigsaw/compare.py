@@ -15,7 +15,7 @@ from fourview.data import splits
 from fourview.data.manifest import read_manifest
 from fourview.errors import FourviewError
 from fourview.evaluation.metrics import Estimate, RankedScores, estimate, patient_weights
-from fourview.models.heatmaps import overlay, spread
+from fourview.models.heatmaps import overlay, upsample
 from fourview.models.scoring import sigmoid
 from fourview.system.progress import progress
 from fourview.types import Array, Frozen
@@ -176,7 +176,7 @@ def _grad_cam_sheet(results: Mapping[str, _HeldOutResults], images: Sequence[Pat
         cells = [np.dstack([patch] * 3)]
         for name, found in results.items():
             heat = found.heat[index]
-            cells.append(overlay(patch, spread(heat / max(heat.max(), 1e-12), patch.shape)))
+            cells.append(overlay(patch, upsample(heat / max(heat.max(), 1e-12), patch.shape)))
             cv2.putText(cells[-1], name, (4, 16), cv2.FONT_HERSHEY_SIMPLEX, 0.5, (0, 255, 255))
         columns.append(np.vstack(cells))
     return cv2.imencode(".png", np.hstack(columns)[..., ::-1])[1].tobytes()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fourview.engines.openvino_cpu import OpenVino, import_openvino
-from fourview.engines.runtimes import OnnxRuntime
+from fourview.engines.runtimes import OnnxRuntime, available_precisions
 from fourview.models.card import MODELS, Card
 from fourview.models.parity import canaries, drift
 from fourview.models.repository import ONNX_FILE
@@ -11,9 +11,10 @@ from fourview_export.gate import differing_outputs
 from fourview_training.runs import VALIDATION_FILE
 
 openvino = import_openvino()
-from fourview.engines import rewrites  # noqa: E402
+from fourview.engines import graph_rewrites  # noqa: E402
 
 ops = openvino.opset13
+FP32_ERROR = 2**-12  # relative: FP32 stays far below it, and bf16's 8 bits cannot
 
 
 def run(graph, *inputs):
@@ -28,7 +29,7 @@ def test_the_cheap_silu_is_within_its_bound_for_any_input():
     x = np.concatenate([np.linspace(-30, 30, 1_000_001), [-3e38, -1e9, -500, 500, 1e9, 3e38]]).astype("f4")
     given = ops.parameter(x.shape, np.float32)
     graph = openvino.Model([ops.result(given * ops.sigmoid(given))], [given])
-    rewrites.cheapen_silu(graph)
+    graph_rewrites.approximate_silu(graph)
     assert "Sigmoid" not in kinds(graph)
     exact = x * (0.5 + 0.5 * np.tanh(x.astype(float) / 2))
     assert np.abs(run(graph, x) - exact).max() < 1e-5
@@ -43,7 +44,7 @@ def test_only_a_gate_for_each_channel_of_one_image_is_folded(batch, groups, fold
     convolution = ops.convolution(maps * gate, weights, [1, 1], [1, 1], [1, 1], [1, 1])
     graph = openvino.Model([ops.result(convolution)], [maps, gate])
     before = run(graph, *inputs)
-    rewrites.fold_gates(graph)
+    graph_rewrites.fold_squeeze_excite(graph)
     assert (convolution.input_value(0).get_node() == maps) == folded
     assert run(graph, *inputs) == pytest.approx(before, abs=1e-4)
 
@@ -54,10 +55,10 @@ def test_each_backbone_is_cut_out_once(demo_repository, model, share, cut_out):
     graph = openvino.Core().read_model(demo_repository / model / "1" / ONNX_FILE)
     graph.reshape([1, *Card.load(demo_repository / model / "1").input_shape])
     left = kinds(graph).count("Convolution") - 2 * cut_out
-    branches = rewrites.detach_branches(graph, share)
+    branches = graph_rewrites.detach_branches(graph, share)
     assert [kinds(part).count("Convolution") for part in (*branches, graph)] == [cut_out, cut_out, left]
     assert (left == 0) == (share == 1)
-    assert rewrites.are_twins(*branches) == (model == "fvnet")
+    assert graph_rewrites.share_weights(*branches) == (model == "fvnet")
 
 
 def test_a_backbone_with_one_convolution_is_cut_out_whole():
@@ -67,13 +68,13 @@ def test_a_backbone_with_one_convolution_is_cut_out_whole():
         for weight in (1, 2)
     )
     graph = openvino.Model([ops.result(ops.concat([*map(ops.tanh, patches)], 1))], [views])
-    assert ["Tanh" in kinds(branch) for branch in rewrites.detach_branches(graph, 0.5)] == [True, True]
+    assert ["Tanh" in kinds(branch) for branch in graph_rewrites.detach_branches(graph, 0.5)] == [True, True]
 
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("workload", [Workload(1, 2), Workload(2, 1), Workload(2, 2)])
 def test_the_rewritten_graph_answers_as_the_exported_one(demo_repository, model, workload, monkeypatch):
-    monkeypatch.setattr(rewrites, "_SMALLEST_MAP", 10_000)  # the demo's maps are small
+    monkeypatch.setattr(graph_rewrites, "_SMALLEST_MAP", 10_000)  # the demo's maps are small
     version = demo_repository / model / "1"
     views = canaries(Card.load(version), 4)
     ours, reference = (
@@ -86,14 +87,19 @@ def test_the_rewritten_graph_answers_as_the_exported_one(demo_repository, model,
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_bf16_stays_well_inside_the_gate_and_gives_the_same_digits_on_any_cores(demo, demo_repository, model):
-    """On a processor without bf16, OpenVINO runs the same parts in FP32."""
+def test_bf16_runs_where_it_is_offered_and_stays_well_inside_the_gate(demo, demo_repository, model):
+    """A processor without bf16 must say that it runs FP32, give FP32's digits, and not offer bf16."""
     version = demo_repository / model / "1"
     validation = np.load(demo / "runs" / model / VALIDATION_FILE)["views"]
     views = np.concatenate([validation, canaries(Card.load(version), 4)])
-    abreast, in_turn = (
-        OpenVino(version / ONNX_FILE, "bf16", workload).run(views)["logit"]
-        for workload in (Workload(1, 2), Workload(2, 1))
+    parallel, serial = (
+        OpenVino(version / ONNX_FILE, "bf16", each) for each in (Workload(1, 2), Workload(2, 1))
     )
-    assert drift(abreast, OnnxRuntime(version / ONNX_FILE).run(views)["logit"]) < 0.5
-    assert abreast == pytest.approx(in_turn, abs=1e-4)
+    found, exact = parallel.run(views), OnnxRuntime(version / ONNX_FILE).run(views)
+    error = np.abs(found["features"] - exact["features"]).mean() / np.abs(exact["features"]).mean()
+    if parallel.name == "OpenVINO bf16":
+        assert error > FP32_ERROR
+    else:
+        assert parallel.name == "OpenVINO f32" and error < FP32_ERROR and "bf16" not in available_precisions()
+    assert drift(found["logit"], exact["logit"]) < 0.5
+    assert found["logit"] == pytest.approx(serial.run(views)["logit"], abs=1e-4)

@@ -13,20 +13,20 @@ _EIGHTH_ROOT_OF_EXP = (1.50403958e-05, 2.98993574e-04, 7.86692061e-03, 1.2496441
 _SMALLEST_MAP = 1_000_000  # values; less is not worth the time that it takes to compile
 
 
-def orient_weights(graph: Any) -> None:
+def transpose_weights(graph: Any) -> None:
     """Give each matrix that is used untransposed a transposed copy of its own.
 
     FV-Net uses its output projection both ways, and OpenVINO 2026.5 then gets one of the products wrong.
     """
     for product in _nodes(graph, "MatMul"):
         rows, weights = product.input_values()
-        turned, node = product.get_attributes(), weights.get_node()
-        if node.get_type_name() == "Constant" and len(node.shape) == 2 and not turned["transpose_b"]:
+        attributes, node = product.get_attributes(), weights.get_node()
+        if node.get_type_name() == "Constant" and len(node.shape) == 2 and not attributes["transpose_b"]:
             copy = ops.constant(node.get_data().T.copy())
-            product.output(0).replace(ops.matmul(rows, copy, turned["transpose_a"], True).output(0))
+            product.output(0).replace(ops.matmul(rows, copy, attributes["transpose_a"], True).output(0))
 
 
-def fold_gates(graph: Any) -> None:
+def fold_squeeze_excite(graph: Any) -> None:
     """Scale a convolution's weights by a squeeze-excite gate, instead of the far larger map."""
     for convolution in _nodes(graph, "Convolution"):
         gated, weights = convolution.input_values()
@@ -36,8 +36,11 @@ def fold_gates(graph: Any) -> None:
                 convolution.set_arguments([maps, ops.multiply(weights, gate).output(0)])
 
 
-def cheapen_silu(graph: Any) -> None:
-    """x sigmoid(x) is relu(x) - |x| / (1 + exp |x|), where a rough exp will do, since that term is small."""
+def approximate_silu(graph: Any) -> None:
+    """Replace SiLU on large maps with a cheaper form.
+
+    x sigmoid(x) is relu(x) - |x| / (1 + exp |x|), where a rough exp will do, since that term is small.
+    """
     for product in _nodes(graph, "Multiply"):
         x, factor = product.input_values()
         sigmoid = factor.get_node()
@@ -55,15 +58,18 @@ def cheapen_silu(graph: Any) -> None:
 
 
 def detach_branches(graph: Any, share: float = 1) -> list[Any]:
-    """Cut out two backbones that share no convolution, or their first layers. Their maps become inputs."""
+    """Cut two backbones that share no convolution out of the graph, and return them as graphs.
+
+    Each takes at most `share` of its backbone's convolutions. Their feature maps become inputs of `graph`.
+    """
     (views,) = graph.get_parameters()
     convolutions: dict[Any, set[Any]] = {}  # those that each node depends on
-    waists: dict[Any, list[Any]] = {}  # in order, the nodes that every path from those goes through
+    cut_points: dict[Any, list[Any]] = {}  # in order, the nodes that every path from those goes through
 
     def cut(end: Any) -> Any:
-        """A transformer, which has one convolution, is cut out whole."""
+        """Return the node that ends the branch. A transformer, with its one convolution, goes whole."""
         most = share * len(convolutions[end])
-        return next((waist for waist in reversed(waists[end]) if len(convolutions[waist]) <= most), end)
+        return next((point for point in reversed(cut_points[end]) if len(convolutions[point]) <= most), end)
 
     for node in graph.get_ordered_ops():
         sources = [value.get_node() for value in node.input_values()]
@@ -75,15 +81,17 @@ def detach_branches(graph: Any, share: float = 1) -> list[Any]:
             and not before[0] & before[1]
         ):
             return [_detach(graph, views, cut(end).output(0)) for end in sources]
-        convolutions[node] = set().union(*before, [node] * (node.get_type_name() == "Convolution"))
-        first, *others = [waists[source] for source in sources if convolutions[source]] or [[]]
+        convolutions[node] = set().union(*before)
+        if node.get_type_name() == "Convolution":
+            convolutions[node].add(node)
+        first, *others = [cut_points[source] for source in sources if convolutions[source]] or [[]]
         shared = set(first).intersection(*others)
-        waists[node] = [*(waist for waist in first if waist in shared), node]
+        cut_points[node] = [*(point for point in first if point in shared), node]
     return []
 
 
 def copy_heads(graph: Any) -> Any:
-    """The graph from the features to the logits."""
+    """Return a copy of the part of the graph from the features to the logits."""
     copy = graph.clone()
     features = copy.output("features").get_node().input_value(0)
     given = ops.parameter(features.shape, features.element_type)
@@ -91,8 +99,8 @@ def copy_heads(graph: Any) -> Any:
     return openvino.Model([copy.output("logit").get_node()], [given])
 
 
-def are_twins(first: Any, second: Any) -> bool:
-    """Whether two branches have the same weights, and so differ only in which half of the views they take."""
+def share_weights(first: Any, second: Any) -> bool:
+    """Return whether two branches have the same weights, and so differ only in the views they take."""
     ours, theirs = (
         [node.get_data() for node in _nodes(branch, "Constant") if node.get_element_type().is_real()]
         for branch in (first, second)
