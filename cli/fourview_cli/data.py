@@ -21,7 +21,7 @@ _KINDS = "mini-ddsm, vindr, inbreast, rsna, cmmd, cbis-ddsm, mias, cdd-cesm, cdd
 @app.command("import")
 def import_(
     kind: Annotated[str, Argument(help=_KINDS)],
-    path: Annotated[Path, Argument(help="The data set's folder.")],
+    path: Annotated[Path, Argument(help="The data set's folder; for dicom, also a zip or a DICOMDIR.")],
     out: Out,
     labels: Annotated[Path | None, Option(help="For dicom: a CSV or Excel sheet, one row a breast.")] = None,
     test_share: Annotated[
@@ -29,13 +29,17 @@ def import_(
     ] = 0.2,
     seed: int = 0,
     source: Annotated[str, Option(help="Patient IDs are unique within a source.", show_default="KIND")] = "",
+    keep: Annotated[
+        list[str] | None,
+        Option(help="For dicom: also take synthesized, contrast, tomosynthesis or implant views."),
+    ] = None,
 ) -> None:
     """Turn a public data set, or a DICOM folder with a label sheet, into a manifest."""
     from fourview_training.data.importing import hold_out_test, import_data
 
     if labels and out.resolve() == labels.resolve():
         raise FourviewError("--out would overwrite the label sheet")
-    entries, dropped = import_data(kind, path, labels, source)
+    entries, dropped = import_data(kind, path, labels, source, keep or ())
     first = {item.reason: item.where for item in reversed(dropped)}
     for reason, count in Counter(item.reason for item in dropped).most_common():
         print(f"Dropped {count}: {reason} (first: {first[reason]})")

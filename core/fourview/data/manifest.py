@@ -9,12 +9,19 @@ from pathlib import Path
 
 from fourview.data.sheets import Row, loose_spelling, read_sheet, write_rows
 from fourview.errors import FourviewError
-from fourview.types import Side, View
+from fourview.types import CONVENTIONAL, Kind, Side, View
 
 COLUMNS = ("patient_id", "study_id", "path", "laterality", "view", "label")
 SIDE_WORDS = {"l": Side.L, "left": Side.L, "r": Side.R, "right": Side.R}
 PROJECTION_WORDS = {"cc": "CC", "mlo": "MLO"}
 LABEL_WORDS = {"0": 0, "1": 1, "false": 0, "true": 1, "no": 0, "yes": 1}
+KIND_COLUMN = "image_kind"
+KIND_WORDS: dict[str, Kind | None] = {
+    CONVENTIONAL: None,
+    **dict.fromkeys(("synthesized", "synthesised", "synthetic"), "synthesized"),
+    "tomosynthesis": "tomosynthesis",
+    "contrast": "contrast",
+}
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "valid", "val"), "validation"),
@@ -36,6 +43,10 @@ class Entry:
     @property
     def source(self) -> str:
         return self.extra.get("source", "")
+
+    @property
+    def kind(self) -> Kind | None:
+        return KIND_WORDS[self.extra.get(KIND_COLUMN, CONVENTIONAL)]
 
     @property
     def patient(self) -> str:
@@ -155,6 +166,8 @@ def _entry(row: Row, folder: Path) -> Entry:
     extra = {name: value for name, value in row.cells.items() if name not in COLUMNS and value}
     if "split" in extra:
         extra["split"] = row.choice("split", SPLIT_WORDS)
+    if KIND_COLUMN in extra:
+        extra[KIND_COLUMN] = row.choice(KIND_COLUMN, KIND_WORDS) or CONVENTIONAL
     return Entry(
         patient_id=_read_id(row, "patient_id"),
         study_id=_read_id(row, "study_id"),

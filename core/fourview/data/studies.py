@@ -213,4 +213,10 @@ def _listed_image(entry: Entry) -> Image:
         image = image.skip("unreadable", "the file is missing, or may not be read")
     elif on_disk != entry.path or is_dicom(entry.path):
         image = describe(entry.path, entry.view)
-    return replace(image, study_uid=entry.study_id, patient_id=entry.patient_id, identity=Identity())
+    return replace(
+        image,
+        kind=image.kind or entry.kind,
+        study_uid=entry.study_id,
+        patient_id=entry.patient_id,
+        identity=Identity(),
+    )

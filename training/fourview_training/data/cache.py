@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
+from fourview.dicom.zips import file_on_disk
 from fourview.pixels.loader import Loader
 from fourview.pixels.preprocess import Placement, PreprocessedView
 from fourview.pixels.settings import Preprocessing
@@ -27,7 +28,7 @@ class CachingLoader(Loader):
 
     def file(self, path: Path, settings: Preprocessing) -> Path:
         """Return where the image's view is cached, or will be."""
-        status = path.stat()
+        status = file_on_disk(path).stat()
         key = (
             str(path.resolve()),
             status.st_size,

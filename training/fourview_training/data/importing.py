@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 from fourview.data import splits
 from fourview.data.manifest import Entry, unify_sources
 from fourview.errors import FourviewError
+from fourview.types import Kind
 from fourview_training.data.importers import ddsm, digital, folders, mias
 from fourview_training.data.importers.common import Imported
 from fourview_training.data.importers.files import Dropped
@@ -27,16 +29,22 @@ KINDS = (*_IMPORTERS, "dicom")
 
 
 def import_data(
-    kind: str, root: Path, labels: Path | None = None, source: str = ""
+    kind: str, root: Path, labels: Path | None = None, source: str = "", keep: Sequence[str] = ()
 ) -> tuple[list[Entry], list[Dropped]]:
-    """Return the manifest's rows, and what was dropped. `labels` is the sheet of the `dicom` kind."""
+    """Return the manifest's rows, and what was dropped.
+
+    For `dicom`, `labels` is the sheet, and `keep` names the kinds of image to take besides real 2D.
+    """
     if kind not in KINDS:
         raise FourviewError(f"no importer for {kind!r}; choose one of {', '.join(KINDS)}")
-    if not root.is_dir():
+    if not (root.exists() if kind == "dicom" else root.is_dir()):
         raise FourviewError(f"no such folder: {root}")
     if (kind == "dicom") != (labels is not None):
         raise FourviewError("--labels SHEET goes with the dicom importer, which needs it")
-    found = list(folders.labelled_folder(root, labels) if labels else _IMPORTERS[kind](root))
+    kinds: list[Kind] = [name for name in get_args(Kind) if name in keep]
+    if keep and (kind != "dicom" or len(kinds) < len(set(keep))):
+        raise FourviewError(f"--keep goes with the dicom importer, and takes {', '.join(get_args(Kind))}")
+    found = list(folders.labelled_folder(root, labels, keep=kinds) if labels else _IMPORTERS[kind](root))
     source = source or kind.removesuffix("-low-energy")
     found = _drop_disputed_files(found)
     entries = unify_sources(

@@ -16,7 +16,7 @@ from fourview.exams.preparation import prepare
 from fourview.models.card import Card
 from fourview.models.scoring import plan
 from fourview.system.progress import messages, progress
-from fourview.types import Array, View
+from fourview.types import Array, Kind, View
 from fourview_training.data.cache import CachingLoader, read_view
 
 
@@ -27,6 +27,7 @@ class Sample:
     breasts: tuple[Entry, ...]  # a labelled row for each side
     passes: tuple[tuple[Path, ...], ...]  # cached views
     pixel_digest: bytes  # of those views
+    kinds: frozenset[Kind] = frozenset()  # those among its images, besides real 2D
 
     @property
     def patient(self) -> str:
@@ -77,7 +78,8 @@ def _study_samples(entries: list[Entry], card: Card, loader: CachingLoader) -> t
                 tuple(loader.file(image.path, card.preprocessing) for image in row) for row in rows
             )
             digest = hashlib.sha256(prepared.batch(job.views).data).digest()
-            samples.append(Sample(tuple(labelled[side] for side in job.sides), passes, digest))
+            breasts = tuple(labelled[side] for side in job.sides)
+            samples.append(Sample(breasts, passes, digest, frozenset(exam.kinds(job.sides))))
         else:
             reasons.append("samples: a breast has no label")
     if not jobs:

@@ -1,6 +1,7 @@
 """Turn a manifest and a recipe into a finished, calibrated run."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -17,6 +18,7 @@ from fourview.errors import FourviewError
 from fourview.models.card import Card, ModelName
 from fourview.models.scoring import sigmoid
 from fourview.system.progress import messages
+from fourview.types import Kind
 from fourview_training import runs
 from fourview_training.data.phantoms import PHANTOM_SOURCE
 from fourview_training.data.samples import Sample, load_samples
@@ -102,9 +104,8 @@ def _load_job(
     pretrained = Pretrained.load(init) if init else None
     if pretrained:
         recipe = recipe.model_copy(update={"backbone": pretrained.settings.backbone, "pretrained": True})
-    card = Card(
-        model=model, backbone=recipe.backbone, preprocessing=recipe.preprocessing, accepts=recipe.accepts
-    )
+    kinds = tuple({*recipe.accepts, *(entry.kind for entry in entries if entry.kind)})
+    card = Card(model=model, backbone=recipe.backbone, preprocessing=recipe.preprocessing, accepts=kinds)
     return _Job(recipe, card, load_samples(entries, card, cache), init, pretrained)
 
 
@@ -153,7 +154,8 @@ def _fit(
     if fitting.best_weights:
         network.load_state_dict(fitting.best_weights)
     sources = tuple(sorted({entry.source for entry in _breasts(training)} - {""}))
-    card = _calibrate(network, validation, recipe, job.card.model_copy(update={"sources": sources}))
+    card = job.card.model_copy(update={"sources": sources, "accepts": _trained_kinds(training, job.card)})
+    card = _calibrate(network, validation, recipe, card)
     update = {"history": tuple(fitting.history), "versions": {name: version(name) for name in _PACKAGES}}
     _save(Run(folder, record.model_copy(update=update), card), network, validation)
 
@@ -174,6 +176,15 @@ def _split_samples(
                 "add patients, or change validation_share"
             )
     return training, validation
+
+
+def _trained_kinds(training: Sequence[Sample], card: Card) -> tuple[Kind, ...]:
+    """Return the kinds that the model has seen, and print how many samples hold each one that was allowed."""
+    counts = Counter(kind for sample in training for kind in sample.kinds)
+    for kind in sorted(card.accepts):
+        verb = "accepts" if counts[kind] else "does not accept"
+        messages.print(f"The model {verb} {kind} images: {counts[kind]} of {len(training)} samples held any")
+    return tuple(sorted(counts))
 
 
 def _calibrate(network: Network, validation: Sequence[Sample], recipe: Recipe, card: Card) -> Card:

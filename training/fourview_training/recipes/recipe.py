@@ -37,7 +37,7 @@ class Recipe(Frozen):
     frozen_stages: int = Field(4, ge=0)  # counted from the stem; ignored without pretraining
     frozen_norms: bool = True  # keep the pretrained batch statistics
     preprocessing: Preprocessing = Preprocessing()
-    accepts: tuple[Kind, ...] = ()
+    accepts: tuple[Kind, ...] = ()  # kinds to train on, besides those that the manifest names
     augmentation: Augmentation = Augmentation()
 
     attention: bool = True

@@ -10,6 +10,7 @@ import numpy as np
 import PIL.Image
 
 from fourview.data.studies import walk
+from fourview.dicom.zips import open_file
 from fourview.errors import UnusableImageError, unreadable
 from fourview.pixels.source import open_source
 
@@ -79,10 +80,12 @@ def _may_be_mask(path: Path) -> bool:
     A compressed mask is very small for its size in pixels. An uncompressed one has hardly any different
     bytes in the middle of its file, where a mammogram has tissue.
     """
-    size = path.stat().st_size
+    file, size = open_file(path)
+    with file:
+        file.seek(size // 2)
+        middle = np.frombuffer(file.read(_SAMPLE_BYTES), np.uint8)
     if path.suffix.lower() in _PICTURE_SUFFIXES:
         with PIL.Image.open(path, formats=("PNG", "JPEG", "PPM", "TIFF")) as picture:
             if 8 * (size - _HEADER_BYTES) < _MASK_BITS * picture.width * picture.height:
                 return True
-    middle = np.fromfile(path, np.uint8, _SAMPLE_BYTES, offset=size // 2)
     return bool(np.count_nonzero(np.bincount(middle)) <= 4)  # two values of 16 bits

@@ -2,23 +2,24 @@
 
 import filecmp
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from fourview.data.manifest import LABEL_WORDS, SIDE_WORDS, SPLIT_WORDS, Entry
+from fourview.data.manifest import KIND_COLUMN, LABEL_WORDS, SIDE_WORDS, SPLIT_WORDS, Entry
 from fourview.data.sheets import Row, loose_spelling, read_sheet
-from fourview.data.studies import as_stray, walk
+from fourview.data.studies import as_stray, find_files
 from fourview.dicom.describe import describe
 from fourview.dicom.image import Image
 from fourview.errors import FourviewError
+from fourview.exams.choice import KIND_NAMES
 from fourview.exams.exam import Exam, assemble
 from fourview.exams.preparation import prepare
 from fourview.pixels.loader import Loader
 from fourview.pixels.settings import Preprocessing
 from fourview.system.progress import progress
 from fourview.system.workload import core_count
-from fourview.types import Side, View
+from fourview.types import Kind, Side, View
 from fourview_training.data.importers.common import Imported, find_sheets
 from fourview_training.data.importers.files import MASK_REASON, Dropped, is_mask
 
@@ -40,7 +41,9 @@ _LABELS = LABEL_WORDS | {"malignant": 1, "positive": 1, "benign": 0, "normal": 0
 _CARRIED = ("density", "finding", "pathology", "site", "machine")
 
 
-def labelled_folder(root: Path, sheet: Path, unlisted_is_negative: bool = False) -> Iterator[Imported]:
+def labelled_folder(
+    root: Path, sheet: Path, unlisted_is_negative: bool = False, keep: Collection[Kind] = ()
+) -> Iterator[Imported]:
     """Yield each usable image with its breast's label, and each image or row that is dropped."""
     rows = read_sheet(sheet, ("laterality", "label"), _ALIASES)
     key = next((name for name in _KEYS[::-1] if rows and name in rows[0].cells), None)
@@ -48,9 +51,9 @@ def labelled_folder(root: Path, sheet: Path, unlisted_is_negative: bool = False)
         raise FourviewError(f"{sheet} needs rows, and one of the columns {', '.join(_KEYS)}")
     labels = _by_breast(rows, key)
 
-    exams, strays = _read_exams(root)
+    exams, strays = _read_exams(root, keep)
     skipped = strays + [image for exam in exams for image in exam.skipped]
-    yield from (Dropped(image.reason, str(image.path)) for image in skipped)
+    yield from (Dropped(_why_skipped(image, keep), str(image.path)) for image in skipped)
     header_ids = {image: _header_id(image, key) for exam in exams for image in exam.images}
     listed = _match_ids({name for name, _ in labels}, set(header_ids.values()), sheet)
     studies = defaultdict(set)
@@ -87,21 +90,21 @@ def cmmd(root: Path) -> Iterator[Imported]:
     )
 
 
-def _read_exams(root: Path) -> tuple[list[Exam], list[Image]]:
+def _read_exams(root: Path, keep: Collection[Kind]) -> tuple[list[Exam], list[Image]]:
     """Return the exams, and the files that belong to none.
 
     Headers are read in processes, since parsing them holds the interpreter's lock.
     """
     strays: list[Image] = []
     studies = defaultdict(list)
-    paths = list(walk([root], strays.append))
+    paths = list(find_files([root], strays.append))
     with ProcessPoolExecutor(min(core_count(), len(paths) // _FILES_A_TASK + 1)) as processes:
         images = processes.map(_describe, paths, chunksize=_FILES_A_TASK)
         for image in progress(images, "Reading headers", len(paths)):
             studies[image.study_uid].append(image)
     strays += map(as_stray, studies.pop("", []))
     with Loader() as loader:
-        return [_assemble(uid, images, loader) for uid, images in studies.items()], strays
+        return [_assemble(uid, images, keep, loader) for uid, images in studies.items()], strays
 
 
 def _describe(path: Path) -> Image:
@@ -109,13 +112,24 @@ def _describe(path: Path) -> Image:
     return image.skip("pixels", MASK_REASON) if not image.reason and is_mask(path) else image
 
 
-def _assemble(study_uid: str, images: Sequence[Image], loader: Loader) -> Exam:
+def _assemble(study_uid: str, images: Sequence[Image], keep: Collection[Kind], loader: Loader) -> Exam:
     """Return the exam from its headers, unless different files share a UID: only pixels can settle that."""
     first = {image.sop_uid: image.path for image in images if image.view}
     copies = ((image.path, first[image.sop_uid]) for image in images if image.view)
-    if all(path == other or filecmp.cmp(path, other, shallow=False) for path, other in copies):
-        return assemble(study_uid, images)
-    return prepare(study_uid, images, _SMALL_VIEWS, (), loader).exam
+    if all(_is_same_file(path, other) for path, other in copies):
+        return assemble(study_uid, images, keep)
+    return prepare(study_uid, images, _SMALL_VIEWS, keep, loader).exam
+
+
+def _is_same_file(path: Path, other: Path) -> bool:
+    """Return whether both are known to hold the same bytes. Files in zips are left to their pixels."""
+    return path == other or (path.exists() and other.exists() and filecmp.cmp(path, other, shallow=False))
+
+
+def _why_skipped(image: Image, keep: Collection[Kind]) -> str:
+    if image.cause == "kind" and image.kind and image.kind not in keep:
+        return f"{KIND_NAMES[image.kind]}, which `import dicom --keep {image.kind}` would take"
+    return image.reason
 
 
 def _by_breast(rows: Sequence[Row], key: str) -> dict[tuple[str, Side], Row]:
@@ -158,6 +172,8 @@ def _exam_entries(images: Sequence[tuple[Image, View, Row | None]], key: str) ->
     patient = _shared_cell(rows, "patient_id") if key != "patient_id" else ""
     for image, view, row in images:
         extra = {name: row[name] for name in _CARRIED if row and row.get(name)}
+        if image.kind:
+            extra[KIND_COLUMN] = image.kind
         if source:
             extra["source"] = source
         if row and row.get("split"):
