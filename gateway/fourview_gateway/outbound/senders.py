@@ -4,7 +4,6 @@ Each exchange has `network_seconds` in all. A sender raises PeerDownError if it 
 association, and a plain FourviewError for whatever goes wrong after that, which may concern one report alone.
 """
 
-import asyncio
 import io
 import logging
 from collections.abc import Sequence
@@ -20,10 +19,10 @@ from pynetdicom.association import Association
 from pynetdicom.status import code_to_category
 
 from fourview.errors import FourviewError
-from fourview_gateway.peers import tls
 from fourview_gateway.peers.addresses import Destination
-from fourview_gateway.peers.association import ClassRefusedError, PeerDownError, associate
+from fourview_gateway.peers.association import ClassRefusedError, associate
 from fourview_gateway.peers.stow import read_stow_answer, stow_request
+from fourview_gateway.peers.web import WebPeer
 from fourview_gateway.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -100,69 +99,30 @@ class DicomSender:
 
 
 class _WebSender:
-    _reads_body = False
-
     def __init__(self, destination: Destination, settings: Settings) -> None:
         self._name, self._url = destination.name, httpx.URL(destination.web_address)
-        self._settings, self._tls = settings, tls.client_context(settings)
-        self._headers = {"Accept-Encoding": "identity"}
-        if destination.token:
-            self._headers["Authorization"] = f"Bearer {destination.token.get_secret_value()}"
+        self._peer = WebPeer(destination, settings)
 
     def check(self) -> None:
-        status, _ = asyncio.run(self._exchange("OPTIONS", self._url))
+        status, _ = self._peer.request("OPTIONS", self._url)
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             raise FourviewError(f"{self._name} refuses our credentials")
 
     def _post(self, url: httpx.URL, **request: Any) -> tuple[int, bytes]:
-        status, body = asyncio.run(self._exchange("POST", url, **request))
+        status, body = self._peer.request("POST", url, **request)
         if not httpx.codes.is_success(status):
             raise FourviewError(f"{self._name} answers with HTTP {status}")
         return status, body
 
-    async def _exchange(self, method: str, url: httpx.URL, **request: Any) -> tuple[int, bytes]:
-        """Return the answer's status and body. Only asyncio can put one deadline on all of httpx's steps."""
-        connected = False
-
-        async def trace(step: str, _: object) -> None:
-            nonlocal connected
-            connected = connected or step == "http11.send_request_headers.started"
-
-        timeout = httpx.Timeout(None, connect=self._settings.connect_seconds)
-        client = httpx.AsyncClient(headers=self._headers, timeout=timeout, verify=self._tls, trust_env=False)
-        try:
-            async with (
-                client,
-                asyncio.timeout(self._settings.network_seconds),
-                client.stream(method, url, extensions={"trace": trace}, **request) as response,
-            ):
-                if self._reads_body and response.is_success:
-                    return response.status_code, await self._read_body(response)
-                return response.status_code, b""
-        except (httpx.HTTPError, OSError) as error:
-            if not connected:
-                raise PeerDownError(f"cannot reach {self._name}: {type(error).__name__}") from None
-            raise FourviewError(f"{self._name} gives no whole answer: {type(error).__name__}") from None
-
-    async def _read_body(self, response: httpx.Response) -> bytes:
-        body = bytearray()
-        async for piece in response.aiter_bytes():
-            body += piece
-            if len(body) > _LARGEST_ANSWER:
-                raise FourviewError(f"{self._name} answers with more than {_LARGEST_ANSWER // 2**20} MB")
-        return bytes(body)
-
 
 class StowSender(_WebSender):
-    _reads_body = True
-
     def send(self, parcel: Parcel) -> None:
         self._store(parcel.files, parcel.report_uid)
 
     def _store(self, files: Sequence[bytes], report_uid: str) -> None:
         url = self._url.copy_with(path=self._url.path.rstrip("/").removesuffix("/studies") + "/studies")
         headers, content = stow_request(*files)
-        status, body = self._post(url, headers=headers, content=content)
+        status, body = self._post(url, headers=headers, content=content, most_bytes=_LARGEST_ANSWER)
         answer = read_stow_answer(body)
         if answer.failure_reasons:
             if report_uid not in answer.stored_uids or set(answer.failure_reasons) != {_CLASS_NOT_SUPPORTED}:

@@ -76,13 +76,14 @@ class ListeningPort:
         self._lock, self._closing = threading.Lock(), threading.Event()
         self._thread: threading.Thread | None = None
         self._checked_at = 0.0
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
+            families = {found[0] for found in socket.getaddrinfo(host or None, number)}
+            family = socket.AF_INET if socket.AF_INET in families else socket.AF_INET6
             self._socket = socket.create_server(
                 (host, number),
                 family=family,
                 backlog=_BACKLOG,
-                dualstack_ipv6=dual_stack and family == socket.AF_INET6,
+                dualstack_ipv6=dual_stack and family == socket.AF_INET6 and socket.has_dualstack_ipv6(),
             )
         except OSError as error:
             raise FourviewError(f"{setting} {number} on {host}: {error.strerror}") from None

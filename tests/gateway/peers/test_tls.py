@@ -4,6 +4,10 @@ import ssl
 import httpx
 import pytest
 
+from fourview_gateway.outbound.senders import Parcel, make_sender
+from fourview_gateway.peers.addresses import Destination
+from fourview_gateway.peers.association import PeerDownError
+from tests.gateway.outbound.test_senders import FILES, REPORT
 from tests.support.archives import Archive
 from tests.support.commands import run, wait_for
 from tests.support.phantoms import exam, save
@@ -78,3 +82,22 @@ def test_https(start, keys):
     assert httpx.get(
         f"{url}/readyz", verify=ssl.create_default_context(cafile=keys / "ca.pem"), trust_env=False
     ).is_success
+
+
+@pytest.mark.parametrize("name", ["dicom_port", "http_port"])
+def test_a_handshake_that_never_ends_times_out(start, keys, name):
+    settings = start(https=True, dicom_tls=True, network_seconds=0.5, **files(keys)).settings
+    with socket.create_connection(("127.0.0.1", getattr(settings, name)), 20) as stalled:
+        stalled.sendall(b"\x16")
+        while stalled.recv(100):  # an alert, at most
+            pass
+        assert stalled.recv(100) == b""
+
+
+def test_a_report_goes_over_https_only_to_a_trusted_server(start, keys):
+    settings = start(https=True, **files(keys)).settings
+    destination = Destination.model_validate(f"stow+{settings.http_url}/dicom-web")
+    parcel = Parcel(REPORT, FILES, "{}")
+    make_sender(destination, settings).send(parcel)
+    with pytest.raises(PeerDownError):
+        make_sender(destination, settings.model_copy(update={"tls_ca": keys / "stranger.pem"})).send(parcel)
