@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import PIL.Image
+import pytest
 
 from fourview.data.manifest import KIND_COLUMN, read_manifest, write_manifest
 from fourview.data.studies import listed_study
@@ -54,9 +55,12 @@ def test_the_guides_commands_import_train_export_and_score(tmp_path):
     assert {used["kind"] for stack in results[0]["views"].values() for used in stack} == {"synthesized"}
 
 
-def test_a_manifest_can_name_the_kind_of_a_picture(manifest, tmp_path):
+@pytest.mark.parametrize(
+    ("cell", "kind"), [("Synthesised", "synthesized"), ("conventional", None), ("", None)]
+)
+def test_a_manifest_can_name_the_kind_of_a_picture(cell, kind, manifest, tmp_path):
     picture = tmp_path / "view.png"
     PIL.Image.new("L", (8, 8)).save(picture)
-    entry = replace(read_manifest(manifest)[0], path=picture, extra={KIND_COLUMN: "Synthesised"})
+    entry = replace(read_manifest(manifest)[0], path=picture, extra={KIND_COLUMN: cell})
     write_manifest([entry], tmp_path / "m.csv")
-    assert listed_study(read_manifest(tmp_path / "m.csv")).images[0].kind == "synthesized"
+    assert listed_study(read_manifest(tmp_path / "m.csv")).images[0].kind == kind

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 from fourview.data.sheets import Row, loose_spelling, read_sheet, write_rows
 from fourview.errors import FourviewError
@@ -16,8 +17,8 @@ SIDE_WORDS = {"l": Side.L, "left": Side.L, "r": Side.R, "right": Side.R}
 PROJECTION_WORDS = {"cc": "CC", "mlo": "MLO"}
 LABEL_WORDS = {"0": 0, "1": 1, "false": 0, "true": 1, "no": 0, "yes": 1}
 KIND_COLUMN = "image_kind"
-KIND_WORDS: dict[str, Kind | None] = {
-    CONVENTIONAL: None,
+KIND_WORDS: dict[str, Kind | Literal["conventional"]] = {
+    CONVENTIONAL: CONVENTIONAL,
     **dict.fromkeys(("synthesized", "synthesised", "synthetic"), "synthesized"),
     "tomosynthesis": "tomosynthesis",
     "contrast": "contrast",
@@ -46,7 +47,8 @@ class Entry:
 
     @property
     def kind(self) -> Kind | None:
-        return KIND_WORDS[self.extra.get(KIND_COLUMN, CONVENTIONAL)]
+        named = KIND_WORDS[self.extra.get(KIND_COLUMN, CONVENTIONAL)]
+        return None if named == CONVENTIONAL else named
 
     @property
     def patient(self) -> str:
@@ -167,7 +169,7 @@ def _entry(row: Row, folder: Path) -> Entry:
     if "split" in extra:
         extra["split"] = row.choice("split", SPLIT_WORDS)
     if KIND_COLUMN in extra:
-        extra[KIND_COLUMN] = row.choice(KIND_COLUMN, KIND_WORDS) or CONVENTIONAL
+        extra[KIND_COLUMN] = row.choice(KIND_COLUMN, KIND_WORDS)
     return Entry(
         patient_id=_read_id(row, "patient_id"),
         study_id=_read_id(row, "study_id"),

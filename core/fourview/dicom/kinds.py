@@ -6,7 +6,7 @@ from pydicom import Dataset, uid
 
 from fourview.dicom.file import numbers, text, values
 from fourview.dicom.limits import MAX_PIXELS, require_within
-from fourview.dicom.wording import image_descriptions
+from fourview.dicom.wording import image_descriptions, read_wording
 from fourview.errors import UnusableImageError
 from fourview.types import Kind
 
@@ -69,6 +69,8 @@ def read_kind(header: Dataset) -> Kind | None:
         return "contrast"
     if _SYNTHESIZED.search(described) or _SYNTHESIZED_TYPE.search(image_type):
         return "synthesized"
+    if image_type.startswith("DERIVED") and _is_synthesized_series(header):
+        return "synthesized"
     if "TOMO_2D" in image_type:  # sources disagree on whether it is the 2D exposure of a combined exam
         return None if _is_single_exposure(header) and sop_class not in _TOMOSYNTHESIS else "synthesized"
     if sop_class in _TOMOSYNTHESIS or _TOMOSYNTHESIS_TYPE.search(image_type) or _SLICES.search(described):
@@ -119,6 +121,12 @@ def _described(header: Dataset) -> str:
     descriptions = image_descriptions(header)
     protocol = descriptions.pop("ProtocolName", "")
     return (" ".join(descriptions.values()) or protocol).upper().replace("_", " ")
+
+
+def _is_synthesized_series(header: Dataset) -> bool:
+    """Return whether the series has a name like "Screening C-View", which leaves no room for real 2D."""
+    name = text(header, "SeriesDescription").upper().replace("_", " ")
+    return bool(_SYNTHESIZED.search(name)) and not read_wording(name).lists_more
 
 
 def _is_single_exposure(header: Dataset) -> bool:

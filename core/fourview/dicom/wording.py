@@ -17,7 +17,7 @@ _PHRASES = {
     r"MEDIO ?LATERAL": "ML",
     r"LATERO ?MEDIAL": "LM",
     r"IMPLANTS? DISPLACED|EKLUND": "DISPLACED",
-    r"NIPPLE IN PROFILE": "PROFILE",
+    r"NIPPLE IN PROFILE": "NIPPLEINPROFILE",
     r"ANTERIOR COMPRESSION": "ANTERIORCOMPRESSION",
     r"INFRA ?MAMMARY FOLD": "IMF",
     r"AXILLARY TISSUE": "AXILLARYTISSUE",
@@ -42,7 +42,7 @@ _MODIFIERS = {
     "TANGENTIAL": "tangential",
     "ROLLED": "rolled",
     "DISPLACED": "implant displaced",
-    "PROFILE": "nipple in profile",
+    "NIPPLEINPROFILE": "nipple in profile",
     "ANTERIORCOMPRESSION": "anterior compression",
     "IMF": "infra-mammary fold",
     "AXILLARYTISSUE": "axillary tissue",
@@ -78,6 +78,7 @@ class Wording:
     modifiers: frozenset[str]
     lone_s: bool  # "S CC" is a spot view in English, but a left one in Italian
     names_exam: bool  # as "MAMMO DIAG LEFT W SPOT" does, which is written on each of the exam's images
+    lists_more: bool  # it goes on after "with" or "and", to what only some of the images are
 
 
 def image_descriptions(header: Dataset) -> dict[str, str]:
@@ -122,8 +123,11 @@ def read_wording(written: str) -> Wording:
     subject, *additions = _CONJUNCTION.split(plain)
     names_one_view = len(projections) == 1 and any(map(_LABEL.fullmatch, subject.split()))
     lists_more = bool(additions) and not set(subject.split()) & set(_MODIFIERS)  # "SPOT W MAG" is one image
-    names_exam = not names_one_view and bool(projections or lists_more or _EXAM_WORD.search(plain))
-    return Wording(_only(sides), _only(projections), frozenset(modifiers), lone_s, names_exam)
+    is_specimen = "SPECIMEN" in subject.split()  # such an exam holds nothing else
+    names_exam = not (names_one_view or is_specimen) and bool(
+        projections or lists_more or _EXAM_WORD.search(plain)
+    )
+    return Wording(_only(sides), _only(projections), frozenset(modifiers), lone_s, names_exam, lists_more)
 
 
 def _names_view(written: str) -> bool:

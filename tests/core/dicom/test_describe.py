@@ -114,6 +114,7 @@ def test_recognised(described, attributes, view, source):
             ({"SeriesDescription": name}, "spot")
             for name in ("Spot", "LT SPOT VIEWS", "SPOT W MAG", "L CC S")
         ),
+        ({"SeriesDescription": "Mammo specimen left"}, "specimen view"),
         ({"SeriesDescription": "DIAG MAMMO L CC WITH SPOT"}, "spot"),
         ({"SeriesDescription": "L CC", "ProtocolName": "L CC SPOT"}, "spot"),
         ({"SeriesDescription": "MAMMO DIAG LEFT", "PaddleDescription": "10CM SPOT"}, "spot"),
@@ -175,6 +176,9 @@ def test_never_fills_a_view(described, attributes, reason):
         ),
         (CAPTURE | {"SourceImageSequence": [VOLUME]}, "tomosynthesis"),
         (CAPTURE | {"SeriesDescription": "L CC Tomo C-View"}, "synthesized"),
+        ({"ImageType": ["DERIVED", "PRIMARY"], "SeriesDescription": "Screening S-View"}, "synthesized"),
+        ({"ImageType": ["DERIVED", "PRIMARY"], "SeriesDescription": "Screening with S-View"}, None),
+        ({"ImageType": ["ORIGINAL", "PRIMARY"], "SeriesDescription": "Screening S-View"}, None),
         (TOMO_2D, "synthesized"),
         (TOMO_2D | {"Exposure": 80}, None),
         (TOMO_2D | {"Exposure": 80, "NumberOfTomosynthesisSourceImages": 25}, "synthesized"),
