@@ -59,7 +59,7 @@ def edit(function):
     return function
 
 
-def _lut(table, first=0, length=None):
+def lut(table, first=0, length=None):
     item = Dataset()
     item.add_new("LUTDescriptor", "US", [len(table) if length is None else length, first, 16])
     item.add_new("LUTData", "OW", np.rint(table).astype("<u2").tobytes())
@@ -105,20 +105,20 @@ def sigmoid(image, pixels):
 @edit
 def voi_lut_beside_windows(image, pixels):
     store(image, 4095 * (pixels / 4095) ** 0.9)
-    image.VOILUTSequence = [_lut(65535 * np.linspace(0, 1, 4096) ** (1 / 0.9))]
+    image.VOILUTSequence = [lut(65535 * np.linspace(0, 1, 4096) ** (1 / 0.9))]
     image.WindowCenter, image.WindowWidth = [900, 1000], [300, 400]
 
 
 @edit
 def lut_of_length_zero(image, pixels):
     store(image, 65535 - pixels * 16.0, 16)
-    image.VOILUTSequence = [_lut(np.arange(65535, -1, -1), length=0)]
+    image.VOILUTSequence = [lut(np.arange(65535, -1, -1), length=0)]
 
 
 @edit
 def modality_lut(image, pixels):
     store(image, 4095 - pixels)
-    image.ModalityLUTSequence = [_lut(np.arange(4095, -1, -1))]
+    image.ModalityLUTSequence = [lut(np.arange(4095, -1, -1))]
     del image.RescaleSlope, image.RescaleIntercept
 
 
@@ -144,6 +144,20 @@ def white_padding(image, pixels):
     store(image, np.where(pixels == 0, 16000 + np.arange(image.Columns) % 300, pixels), 14)
     image.add_new("PixelPaddingValue", "US", 16383)
     image.add_new("PixelPaddingRangeLimit", "US", 16000)
+
+
+@edit
+def padding_without_window(image, pixels):
+    store(image, np.where(pixels == 0, 0, 30000.0 + pixels), 16)
+    image.add_new("PixelPaddingValue", "US", 0)
+    no_window(image, pixels)
+
+
+@edit
+def inverting_presentation_lut(image, pixels):
+    monochrome1(image, pixels)
+    image.PhotometricInterpretation = "MONOCHROME2"
+    image.PresentationLUTSequence = [lut(np.linspace(65535, 0, 256))]
 
 
 @edit

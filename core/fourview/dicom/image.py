@@ -43,6 +43,8 @@ class Decoded:
     box: tuple[int, int, int, int] = (0, 0, 0, 0)
     voi: str = ""
     fault: Fault | None = None  # why the pixels cannot be used
+    has_implant: bool = False
+    doubt: str = ""  # about how the image was turned, for the result's notes
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,11 @@ class Image:
     @property
     def fingerprint(self) -> str:
         return self.decoded.fingerprint if self.decoded else ""
+
+    @property
+    def has_implant(self) -> bool:
+        """Return whether the header names an implant, or the pixels have shown one."""
+        return self.implant or (self.decoded is not None and self.decoded.has_implant)
 
     @property
     def damage(self) -> Fault | None:

@@ -33,7 +33,7 @@ class Exam:
     @property
     def complete(self) -> bool:
         """Return whether nothing more is expected: four views, displaced where there is an implant."""
-        awaited = any(image.implant and not image.displaced for image in self.images)
+        awaited = any(image.has_implant and not image.displaced for image in self.images)
         return len(self.views) == len(View) and not awaited and not self.refusal
 
     def missing(self, side: Side) -> list[View]:
@@ -113,6 +113,7 @@ def assemble(study_uid: str, images: Iterable[Image], accepts: Collection[Kind] 
     notes += choice_notes(views)
     notes += _shared_uid_notes(current)
     notes += sorted({image.doubt for stack in views.values() for image in stack} - {""})
+    notes += sorted({_turn_note(image) for stack in views.values() for image in stack} - {""})
     notes += sorted({note for group in groups for note in group.corrections()})
     notes += sorted({_loss_note(image) for image in current} - {""})
     patients = _patients(current, compared)
@@ -154,7 +155,7 @@ def _screen(image: Image, rejected: Collection[str], accepts: Collection[Kind]) 
 
 def _apply_implant_rule(images: list[Image], accepted: bool) -> tuple[list[Image], list[str]]:
     usable = [image for image in images if not image.reason]
-    sides = {image.side for image in usable if image.implant}
+    sides = {image.side for image in usable if image.has_implant}
     displaced = {image.view for image in usable if image.displaced}
 
     def judge(image: Image) -> Image:
@@ -213,6 +214,10 @@ def _shared_uid_notes(images: list[Image]) -> list[str]:
         for uid, count in counts.items()
         if count > 1
     ]
+
+
+def _turn_note(image: Image) -> str:
+    return f"an {image.view} image {image.decoded.doubt}" if image.decoded and image.decoded.doubt else ""
 
 
 def _loss_note(image: Image) -> str:

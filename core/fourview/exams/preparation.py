@@ -78,6 +78,13 @@ def decode_images(
         if isinstance(found, str):
             return replace(image, decoded=Decoded(found))
         views[image.path] = found
-        return replace(image, decoded=Decoded(found.fingerprint, found.placement.box, found.voi))
+        decoded = Decoded(
+            found.fingerprint,
+            found.placement.box,
+            found.voi,
+            has_implant=found.has_implant,
+            doubt=found.doubt,
+        )
+        return replace(image, decoded=decoded)
 
     return [learn(image) if image.path in futures else image for image in images], views

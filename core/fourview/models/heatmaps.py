@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from fourview.pixels.preprocess import Placement
+from fourview.pixels.orientation import Placement
 from fourview.types import Array, Frozen, Side, View
 
 _OPACITY = 0.55  # at the peak

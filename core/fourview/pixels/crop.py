@@ -4,138 +4,137 @@ Masks are soft and box edges fractional, so that a slight change in the pixels (
 another codec) moves the box only slightly.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
 from fourview.errors import UnusableImageError
+from fourview.pixels.facing import Facing, find_facing
+from fourview.pixels.lettering import find_lettering
+from fourview.pixels.levels import measure_levels
+from fourview.pixels.settings import CropRule
+from fourview.pixels.shapes import disc, grow, largest_region, smooth
 from fourview.types import Array
-
-THUMBNAIL_SIZE = 320  # the long side; the lengths below are in its pixels
 
 _BORDER_HEIGHT, _BORDER_WIDTH = 25, 13  # anything thinner is a film border, a scratch or lettering
 _REGROWTH = 6  # gives back the nipple and the tapering ends
 _MARGIN = 4
 _RAMP = 3.0  # the mask rises from 0 to 1 as the level above the background grows by this factor
-_THINNEST = 0.025  # tissue, above the background, as a share of the brightest
-_LEAST_AIR = 0.01  # of the image
 _SMALLEST_BREAST = 0.01  # of the image
+_LINK_LEVELS = np.arange(0.01, 1, 0.125)
+_WIDEST_FOLD = 12
+_NARROWEST_AXILLA = 40
 
 
 @dataclass(frozen=True)
 class Breast:
+    """The breast in a thumbnail."""
+
     box: tuple[float, float, float, float]  # left, top, right, bottom
     mask: Array  # 1 on the breast, 0 on what is to be blanked
+    core: Array  # as `mask`, but only the solid part, with no margin
     background: float
-    faces_left: bool
+    facing: Facing
 
 
 def find_breast(thumbnail: Array) -> Breast:
-    """Threshold just above the background, part the breast from borders and labels, and keep it."""
+    """Return the largest solid region above the background, with its axilla and without lettering."""
     image = smooth(thumbnail)
-    background, threshold = _levels(image)
-    core, tissue = _segment(image, background, threshold)
-    mask = cv2.dilate(np.minimum(cv2.dilate(core, _disc(_REGROWTH)), tissue), _disc(_MARGIN))
-    mask = np.maximum(mask, _outline(mask >= 1))  # dark fat inside the breast is breast
+    background, threshold, span = measure_levels(image)
+    relative = (image - background) / span
+    tissue = _tissue(image, background, threshold)
+    core = _core(tissue)
+    facing = find_facing(core, relative)
+    mask = _mask(core, tissue)
+
+    lettering = find_lettering(facing.mirror(relative), facing.mirror(core), facing.mirror(mask))
+    if lettering.any():
+        blanked = facing.mirror(lettering)
+        tissue[blanked] = 0
+        core = _core(tissue)
+        facing = find_facing(core, relative)
+        mask = np.where(blanked, np.float32(0), _mask(core, tissue))
+    axilla = _parted_axilla(facing.mirror(tissue), facing.mirror(core), facing.mirror(mask))
+    if axilla.any():
+        mask = np.maximum(mask, facing.mirror(axilla))
+
     (left, right), (top, bottom) = _extent(mask.max(axis=0)), _extent(mask.max(axis=1))
-    return Breast((left, top, right, bottom), mask, background, _faces_left(core))
+    return Breast((left, top, right, bottom), mask, core, background, facing)
 
 
-def find_breast_by_otsu(thumbnail: Array) -> Breast:
-    """The FV-Net paper's rule: the box of the largest contour above Otsu's threshold."""
+def apply_rule(rule: CropRule, breast: Breast, thumbnail: Array) -> Breast:
+    """Return the breast as the rule crops it. The rules "otsu" and "none" blank nothing."""
+    if rule == "breast":
+        return breast
+    box = _otsu_box(thumbnail) if rule == "otsu" else (0, 0, thumbnail.shape[1], thumbnail.shape[0])
+    return replace(breast, box=box, mask=np.ones_like(thumbnail), background=float(thumbnail.min()))
+
+
+def _otsu_box(thumbnail: Array) -> tuple[int, int, int, int]:
+    """Return the FV-Net paper's crop: the box of the largest contour above Otsu's threshold."""
     grey = (255 * (smooth(thumbnail) - thumbnail.min()) / np.ptp(thumbnail)).astype(np.uint8)
     _, binary = cv2.threshold(grey, 0, 1, cv2.THRESH_OTSU)
-    region = _outline(binary > 0)
-    x, y, width, height = cv2.boundingRect(region.astype(np.uint8))
-    return _unmasked(thumbnail, (x, y, x + width, y + height))
+    x, y, width, height = cv2.boundingRect(largest_region(binary))
+    return x, y, x + width, y + height
 
 
-def whole_image(thumbnail: Array) -> Breast:
-    return _unmasked(thumbnail, (0, 0, thumbnail.shape[1], thumbnail.shape[0]))
-
-
-def is_flat(image: Array, span: float) -> Array:
-    """Where a smoothed image has no texture and no slope, as in air."""
-    return cv2.morphologyEx(image, cv2.MORPH_GRADIENT, _disc(3)) < 0.015 * span
-
-
-def _unmasked(thumbnail: Array, box: tuple[float, float, float, float]) -> Breast:
-    faces_left = find_breast(thumbnail).faces_left
-    return Breast(box, np.ones_like(thumbnail), float(thumbnail.min()), faces_left)
-
-
-def _levels(image: Array) -> tuple[float, float]:
-    """The background's level, and the level at which tissue starts."""
-    middle = inner(_unframed(image))
-    # Most rows end in background; blacked-out names, which are darker still, span few rows.
-    background = float(np.percentile(np.percentile(middle, 2, axis=1), 30))
-    span = float(np.percentile(middle, 99)) - background
-    if span <= 0:
-        raise UnusableImageError("pixels", "no breast found in the image")
-    excess = np.maximum(middle - background, 0) / span
-    if (is_flat(middle, span) & (np.abs(middle - background) < 0.03 * span)).mean() < _LEAST_AIR:
-        darkest = float(image.min())  # the breast overflows the image, and that level is fat
-        return darkest, darkest + _THINNEST * span
-    haze = np.average(excess, weights=np.maximum(0.1 - excess, 0))  # none on digital images; much on film
-    return background, background + span * float(np.clip(5 * haze, _THINNEST, 0.09))
-
-
-def _segment(image: Array, background: float, threshold: float) -> tuple[Array, Array]:
-    """Soft masks of the largest solid region, and of everything above the background."""
+def _tissue(image: Array, background: float, threshold: float) -> Array:
+    """Return a soft mask of everything above the background."""
     excess = np.maximum((image - background) / (threshold - background), _RAMP**-0.5)
-    tissue = np.minimum(0.5 + np.log(excess) / np.float32(np.log(_RAMP)), 1)
+    tissue: Array = np.minimum(0.5 + np.log(excess) / np.float32(np.log(_RAMP)), 1)
+    return tissue
+
+
+def _core(tissue: Array) -> Array:
+    """Return a soft mask of the largest solid region."""
     # Closing bridges the strands of tissue where fat is as dark as the background.
-    solid = cv2.morphologyEx(tissue, cv2.MORPH_CLOSE, _disc(1))
+    solid = cv2.morphologyEx(tissue, cv2.MORPH_CLOSE, disc(1))
     for size in ((_BORDER_HEIGHT, 1), (1, _BORDER_WIDTH), (_BORDER_WIDTH, _BORDER_WIDTH)):
-        kernel = np.ones(size, np.uint8)
-        solid = cv2.morphologyEx(
-            solid, cv2.MORPH_OPEN, kernel, borderType=cv2.BORDER_CONSTANT, borderValue=(0,)
-        )
+        solid = _opened(solid, size)
     if (solid > 0.5).mean() < _SMALLEST_BREAST:
         raise UnusableImageError("pixels", "no breast found in the image")
     # What hangs on the breast by a faint link stays as faint as that link.
-    linked = np.mean([_outline(solid > level) for level in np.arange(0.01, 1, 0.125)], axis=0)
-    return np.minimum(solid, linked), tissue
+    linked = sum(largest_region(solid > level) for level in _LINK_LEVELS)
+    core: Array = np.minimum(solid, np.divide(linked, len(_LINK_LEVELS), dtype=np.float32))
+    return core
 
 
-def _outline(binary: Array) -> Array:
-    """The largest region, with its holes filled."""
-    contours, _ = cv2.findContours(binary.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    region = np.zeros(binary.shape, np.float32)
-    if contours:
-        cv2.drawContours(region, [max(contours, key=cv2.contourArea)], -1, (1,), cv2.FILLED)
-    return region
+def _mask(core: Array, tissue: Array) -> Array:
+    """Return the core with its thin parts and a margin. Dark fat inside the breast is breast."""
+    mask = cv2.dilate(np.minimum(cv2.dilate(core, disc(_REGROWTH)), tissue), disc(_MARGIN))
+    filled: Array = np.maximum(mask, largest_region(mask >= 1))
+    return filled
+
+
+def _parted_axilla(tissue: Array, core: Array, mask: Array) -> Array:
+    """Return the tissue on the chest wall that only a dark skin fold parts from the breast.
+
+    The chest wall is on the left. A film border or a label reaches further from it than an axilla does.
+    """
+    axilla = np.zeros(mask.shape, bool)
+    left_out = _opened(((tissue > 0.9) & (mask < 0.9)).view(np.uint8), (_BORDER_WIDTH, _BORDER_WIDTH))
+    if not left_out.any():
+        return axilla
+    body = core > 0.6
+    wall, _, depth, _ = cv2.boundingRect(body.view(np.uint8))
+    _, pieces, boxes, _ = cv2.connectedComponentsWithStats(left_out)
+    for number, (x, _, width, _, _) in enumerate(boxes[1:], 1):
+        if x <= wall + _REGROWTH and _NARROWEST_AXILLA <= width < 0.7 * depth:
+            reach = grow(pieces == number, _WIDEST_FOLD)
+            if (reach & body).any():
+                fold = reach & grow(body, _WIDEST_FOLD)
+                axilla |= fold | grow(pieces == number, _REGROWTH + _MARGIN)
+    return axilla
+
+
+def _opened(mask: Array, size: tuple[int, int]) -> Array:
+    """Return the mask without the parts into which a rectangle of this size does not fit."""
+    kernel = np.ones(size, np.uint8)
+    return cv2.morphologyEx(mask, cv2.MORPH_OPEN, kernel, borderType=cv2.BORDER_CONSTANT, borderValue=(0,))
 
 
 def _extent(profile: Array) -> tuple[float, float]:
-    """Where a profile that is 1 in the middle and fades to 0 starts and ends."""
+    """Return where a profile that is 1 in the middle and fades to 0 starts and ends."""
     inside = int(profile.argmax())
     return inside - float(profile[:inside].sum()), inside + float(profile[inside:].sum())
-
-
-def _faces_left(core: Array) -> bool:
-    """The breast is tallest at the chest wall."""
-    heights = core.sum(axis=0)
-    heights = heights[heights > 1]
-    quarter = max(len(heights) // 4, 1)
-    return bool(heights[-quarter:].sum() > heights[:quarter].sum())
-
-
-def smooth(image: Array) -> Array:
-    return cv2.GaussianBlur(image, (5, 5), 0)
-
-
-def _unframed(image: Array) -> Array:
-    """Without the constant rows and columns that pad a film, or collimate it."""
-    rows, columns = (np.ptp(image, axis=axis) > 0.005 * np.ptp(image) for axis in (1, 0))
-    return image[rows][:, columns] if rows.any() and columns.any() else image
-
-
-def inner(image: Array) -> Array:
-    rows, columns = (size // 25 for size in image.shape)
-    return image[rows : image.shape[0] - rows, columns : image.shape[1] - columns]
-
-
-def _disc(radius: int) -> Array:
-    return cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * radius + 1, 2 * radius + 1))

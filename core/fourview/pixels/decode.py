@@ -8,7 +8,7 @@ from pydicom import Dataset, uid
 from pydicom.encaps import generate_frames
 
 from fourview.dicom.file import DicomFile
-from fourview.errors import UnusableImageError
+from fourview.errors import UnusableImageError, unreadable
 from fourview.pixels import jpeg, jpeg2000
 from fourview.pixels.pyramid import halve
 from fourview.types import Array
@@ -33,40 +33,49 @@ _JPEG_LS = (uid.JPEGLSLossless, uid.JPEGLSNearLossless)
 SYNTAXES = (*NATIVE_SYNTAXES, uid.RLELossless, *_JPEG, *_JPEG_LS, *_JPEG2000)
 
 
+def read_shape(header: Dataset) -> tuple[int, int]:
+    """Return the rows and columns."""
+    rows, columns = header.get("Rows"), header.get("Columns")
+    if not (isinstance(rows, int) and isinstance(columns, int)):
+        raise UnusableImageError("unreadable", "the header does not give the Rows and Columns")
+    return rows, columns
+
+
 def decode(file: DicomFile, level: int = 0) -> Array:
-    """Unsigned stored values, halved `level` times."""
+    """Return the stored values, made unsigned and halved `level` times."""
     header = file.header
     if file.syntax not in SYNTAXES:
         raise UnusableImageError("unreadable", f"no decoder for the transfer syntax {file.syntax.name}")
-    if header.BitsAllocated not in (8, 16):
-        raise UnusableImageError("unreadable", f"{header.BitsAllocated} bits a pixel, not 8 or 16")
-    data = file.pixel_bytes()
-    shape = (header.Rows, header.Columns)
+    if header.get("BitsAllocated") not in (8, 16):
+        raise UnusableImageError("unreadable", "Bits Allocated is neither 8 nor 16")
+    shape, data = read_shape(header), file.pixel_bytes()
     signed = header.get("PixelRepresentation") == 1
     bits = header.get("BitsStored") or header.BitsAllocated
 
     if file.syntax in NATIVE_SYNTAXES:
         pixels = _samples(data, header, big_endian=file.syntax == uid.ExplicitVRBigEndian)
     else:
-        stream = next(generate_frames(io.BytesIO(data), number_of_frames=1))
-        if file.syntax in _JPEG2000:
-            code = jpeg2000.CodeStream.parse(stream)
-            _require_shape(code.shape, shape)
-            if not (signed or code.signed):
-                return code.decode(level)
-            pixels, bits = code.decode(0), code.precision
-        elif file.syntax == uid.RLELossless:
-            pixels = _rle(stream, header)
-        else:
-            frame = jpeg.Frame.parse(stream)
-            _require_shape(frame.shape, shape)
-            pixels = frame.decode()
+        with unreadable(f"the pixel data is damaged, or is not in the syntax {file.syntax.name}"):
+            stream = next(generate_frames(io.BytesIO(data), number_of_frames=1))
+            if file.syntax in _JPEG2000:
+                code = jpeg2000.CodeStream.parse(stream)
+                _require_shape(code.shape, shape)
+                if not (signed or code.signed):
+                    return code.decode(level)
+                pixels, bits = code.decode(0), code.precision
+            elif file.syntax == uid.RLELossless:
+                pixels = _decode_rle(stream, header)
+            else:
+                frame = jpeg.Frame.parse(stream)
+                _require_shape(frame.shape, shape)
+                pixels = frame.decode()
         if not signed and pixels.dtype.kind == "u":
             return halve(pixels, level)
-    return halve(_significant(pixels, bits, signed), level)
+    return halve(_stored_bits(pixels, bits, signed), level)
 
 
 def _samples(data: bytes | bytearray | memoryview, header: Dataset, big_endian: bool = False) -> Array:
+    """Return uncompressed samples as rows, with the stored bits at the low end."""
     dtype = np.dtype(f"u{header.BitsAllocated // 8}")
     count = header.Rows * header.Columns
     if not 0 <= len(data) - count * dtype.itemsize < count * dtype.itemsize // 100 + 2:
@@ -78,8 +87,8 @@ def _samples(data: bytes | bytearray | memoryview, header: Dataset, big_endian: 
     return pixels >> shift if shift > 0 else pixels
 
 
-def _significant(pixels: Array, bits: int, signed: bool) -> Array:
-    """Drop what lies above the stored bits, such as an overlay, and offset signed values."""
+def _stored_bits(pixels: Array, bits: int, signed: bool) -> Array:
+    """Return the stored bits without what lies above them, such as an overlay. Offset signed values."""
     mask: int = 2**bits - 1
     if signed:
         sign = mask // 2 + 1
@@ -89,7 +98,7 @@ def _significant(pixels: Array, bits: int, signed: bool) -> Array:
     return pixels
 
 
-def _rle(stream: bytes, header: Dataset) -> Array:
+def _decode_rle(stream: bytes, header: Dataset) -> Array:
     return _samples(imagecodecs.dicomrle_decode(stream, f"<u{header.BitsAllocated // 8}"), header)
 
 

@@ -16,6 +16,8 @@ _END_OF_IMAGE = b"\xff\xd9"
 
 @dataclass(frozen=True)
 class Frame:
+    """A JPEG or JPEG-LS code stream, and what its frame header says."""
+
     stream: bytes
     marker: int
     precision: int
@@ -35,6 +37,7 @@ class Frame:
         raise UnusableImageError("unreadable", "the JPEG code stream has no frame header")
 
     def decode(self) -> Array:
+        """Return the samples, unless the code stream is cut short or damaged."""
         cut_short = UnusableImageError("unreadable", "the JPEG code stream is cut short")
         if _END_OF_IMAGE not in self.stream.rstrip(b"\0")[-16:]:
             raise cut_short

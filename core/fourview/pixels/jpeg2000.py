@@ -19,6 +19,8 @@ _CODING_STYLE, _TILE_PART = 0xFF52, 0xFF90
 
 @dataclass(frozen=True)
 class CodeStream:
+    """A JPEG 2000 code stream, and what its main header says."""
+
     stream: bytes
     shape: tuple[int, ...]
     precision: int
@@ -54,6 +56,7 @@ class CodeStream:
         return cls(stream, shape, precision, signed, levels, reversible)
 
     def decode(self, level: int) -> Array:
+        """Return the samples halved `level` times, leaving out the wavelet levels that are too fine."""
         skipped = min(level, self.levels)
         # Pillow rounds a reduced size where OpenJPEG rounds up, and fails where the two differ.
         while any(0 < size % 2**skipped < 2 ** (skipped - 1) for size in self.shape):
@@ -63,6 +66,7 @@ class CodeStream:
         return halve(match_wavelet(self._low_band(skipped), skipped, self.reversible), level - skipped)
 
     def _low_band(self, level: int) -> Array:
+        """Return the image as it is `level` wavelet levels short of its full size."""
         image = Jpeg2KImageFile(io.BytesIO(self.stream))
         image.reduce = level
         image.load()

@@ -1,23 +1,56 @@
 """Refuse pictures that would otherwise get a plausible score, though no breast can be read in them."""
 
+import cv2
 import numpy as np
 
 from fourview.errors import UnusableImageError
-from fourview.pixels.crop import inner, is_flat, smooth
+from fourview.pixels.crop import Breast
+from fourview.pixels.display import Padding
+from fourview.pixels.shapes import is_flat, smooth, without_margins
 from fourview.types import Array
 
 
 def check_plausible(thumbnail: Array) -> None:
+    """Refuse an image that is blank, noise, inverted, saturated or broken off."""
     if fault := _fault(thumbnail):
         raise UnusableImageError("pixels", fault)
 
 
+def check_polarity(thumbnail: Array, breast: Breast, padding: Padding) -> None:
+    """Refuse a negative whose bright background went unseen, because padding is always shown black."""
+    evidence = _evidence_of_positive(breast.facing.mirror(thumbnail), breast.facing.mirror(breast.core))
+    if evidence < (0 if padding.is_bright else -0.15):  # devices seldom mean their padding to be bright
+        raise UnusableImageError("pixels", "the breast is a negative: the image is inverted")
+
+
+def _evidence_of_positive(thumbnail: Array, core: Array) -> float:
+    """Return about 0.5 for a mammogram with its chest wall on the left, and as much below 0 for its negative.
+
+    A breast is dark where it thins out under the skin, and its strands are brighter than the fat.
+    """
+    body = core > 0.5
+    # Filled up to the left edge, so that the distance is from the skin and never from the chest wall.
+    behind_skin = np.maximum.accumulate(body[:, ::-1], axis=1)[:, ::-1]
+    depth = cv2.distanceTransform(behind_skin.astype(np.uint8), cv2.DIST_L1, 3) * body
+    rim = (depth > 8) & (depth < 16)
+    middle = cv2.erode(body.astype(np.uint8), np.ones((25, 25), np.uint8), borderValue=(0,)).view(bool)
+    if not (rim.any() and middle.any()):
+        return 0
+    low, high = np.percentile(thumbnail[depth > 3][::3], (2, 98))
+    strands = (thumbnail - cv2.blur(thumbnail, (7, 7)))[middle][::3]
+    dark, usual, bright = np.percentile(strands, (1, 50, 99))
+    if high <= low or bright <= dark:
+        return 0
+    rim_darkness = 0.5 - (np.median(thumbnail[rim]) - low) / (high - low)
+    return float(rim_darkness + 2 * (bright + dark - 2 * usual) / (bright - dark))
+
+
 def _fault(thumbnail: Array) -> str | None:
     image = smooth(thumbnail)
-    low, high = np.percentile(inner(image), (0.5, 99.5))
+    low, high = np.percentile(without_margins(image)[::2, ::2], (0.5, 99.5)).tolist()
     if high - low <= 1e-5 * abs(high):
         return "the image is blank"
-    if high - low < 12 * np.median(np.abs(thumbnail - image)):
+    if high - low < 12 * np.median(np.abs(thumbnail - image)[::2, ::2]):
         return "the image shows only noise"
     image = (image - low) / (high - low)
     flat = is_flat(image, 1)
@@ -32,13 +65,13 @@ def _fault(thumbnail: Array) -> str | None:
 
 
 def _has_seam(image: Array) -> bool:
-    """A step across the whole width, air included, as where a decoder lost its place."""
-    middle = image[len(image) // 8 : -len(image) // 8]
+    """Return whether a step crosses the whole width, air included, as where a decoder lost its place."""
+    middle = image[len(image) // 8 : -len(image) // 8, ::2]
     return bool((np.percentile(np.abs(middle[4:] - middle[:-4]), 10, axis=1) > 0.05).any())
 
 
 def _ends_early(image: Array) -> bool:
-    """Constant rows that cut through tissue at the bottom alone. Collimation leaves them at both ends."""
+    """Return whether constant rows cut the tissue off at the bottom alone. Collimation cuts both ends."""
     rows = np.flatnonzero(np.ptp(image, axis=1) > 1e-4)
     if len(rows) < 8:
         return False

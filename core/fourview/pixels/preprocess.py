@@ -9,113 +9,116 @@ import numpy as np
 
 from fourview.errors import UnusableImageError, unreadable
 from fourview.pixels import crop, pyramid
+from fourview.pixels.display import NO_VOI
 from fourview.pixels.fingerprint import fingerprint
-from fourview.pixels.plausibility import check_plausible
+from fourview.pixels.orientation import Placement, lies_sideways, settle_flips
+from fourview.pixels.plausibility import check_polarity
 from fourview.pixels.settings import Preprocessing
+from fourview.pixels.shapes import THUMBNAIL_SIZE
 from fourview.pixels.source import Source, open_source
-from fourview.types import Array, Frozen
+from fourview.pixels.survey import survey
+from fourview.types import Array
 
-_FINDERS = {"breast": crop.find_breast, "otsu": crop.find_breast_by_otsu, "none": crop.whole_image}
+_DAMAGED = "cannot decode the pixels"
 _SMALLEST_SIDE = 64
 _COARSEST_SIDE = 1000  # halving further would make the thumbnail depend on the decoder
 _USUAL_BREAST_SHARE = 0.4
 _ANTI_ALIAS = 0.4  # the blur before sampling, in the view's pixels
 
 
-class Placement(Frozen):
-    """Where a view lies in the stored image, and how it was turned: transposed first, then flipped."""
-
-    shape: tuple[int, int]
-    box: tuple[int, int, int, int]  # x, y, width, height
-    transposed: bool
-    upside_down: bool
-    mirrored: bool
-
-    def from_stored(self, picture: Array) -> Array:
-        return self._flip(picture.swapaxes(0, 1) if self.transposed else picture)
-
-    def to_stored(self, picture: Array) -> Array:
-        return self._flip(picture).swapaxes(0, 1) if self.transposed else self._flip(picture)
-
-    def _flip(self, picture: Array) -> Array:
-        return picture[:: -1 if self.upside_down else 1, :: -1 if self.mirrored else 1]
-
-
 @dataclass(frozen=True)
 class PreprocessedView:
-    """What the model sees."""
+    """What the model sees, and what was found out on the way."""
 
     pixels: Array  # uint8, chest wall on the left
     placement: Placement
     voi: str
     fingerprint: str
+    has_implant: bool = False
+    doubt: str = ""  # about how it was turned, for the result's notes
 
 
 def load_picture(path: Path, size: int) -> Array:
-    """The whole stored image in 8 bits, for people to look at. `size` is its longer side."""
-    with unreadable("cannot decode the pixels"):
+    """Return the whole stored image in 8 bits, for people to look at. `size` is its longer side."""
+    with unreadable(_DAMAGED):
         source = open_source(path)
         image = source.brightness(max(math.floor(math.log2(max(source.shape) / size)), 0))
     rows, columns = (round(side * size / max(source.shape)) for side in source.shape)
     image = cv2.resize(image, (columns, rows), interpolation=cv2.INTER_AREA)
-    if source.voi != "none":
+    if source.voi != NO_VOI:
         return cv2.convertScaleAbs(image, alpha=255)
     return cv2.normalize(image, np.empty(0), 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
 
 
 def load_view(path: Path, settings: Preprocessing) -> PreprocessedView:
-    with unreadable("cannot decode the pixels"):
+    """Return a file's view, or raise `UnusableImageError` with the reason."""
+    with unreadable(_DAMAGED):
         return preprocess(open_source(path), settings)
 
 
 def preprocess(source: Source, settings: Preprocessing) -> PreprocessedView:
+    """Return the breast, cropped, turned and enhanced."""
     if min(source.shape) < _SMALLEST_SIDE or max(source.shape) > 8 * min(source.shape):
         raise UnusableImageError("pixels", f"{source.shape[1]}x{source.shape[0]} is no size for a mammogram")
     wanted = settings.height * settings.width
     level = _level(_USUAL_BREAST_SHARE * math.prod(source.shape), wanted, source)
-    image = _brightness(source, level)
+    stored = source.brightness(level)
 
-    rows, columns = source.shape[::-1] if source.transposed else source.shape
-    thumbnail = _thumbnail(image, level, rows, columns)
-    check_plausible(thumbnail.T if source.transposed else thumbnail)
-    breast = _FINDERS[settings.crop](thumbnail)
-    box = np.multiply(breast.box, np.tile((columns, rows), 2)) / np.tile(thumbnail.shape[::-1], 2)
+    transposed = source.orientation.transposed
+    image, thumbnail = _with_thumbnail(stored, level, source.shape, transposed)
+    found = survey(thumbnail, transposed)
+    if lies_sideways(found.breast.facing, thumbnail.shape, source.orientation):
+        transposed = not transposed
+        image, thumbnail = _with_thumbnail(stored, level, source.shape, transposed)
+        found = survey(thumbnail, transposed)
+    if source.padding:
+        check_polarity(thumbnail, found.breast, source.padding)
+
+    breast = crop.apply_rule(settings.crop, found.breast, thumbnail)
+    full_size = source.shape if transposed else source.shape[::-1]
+    box = np.multiply(breast.box, np.tile(full_size, 2)) / np.tile(thumbnail.shape[::-1], 2)
     if (finer := _level((box[2] - box[0]) * (box[3] - box[1]), wanted, source)) < level:
-        image, level = _brightness(source, finer), finer
+        image, level = _transpose_if(transposed, source.brightness(finer)), finer
 
     size = (settings.width, settings.height)
-    view, mask = _sample(image, level, box, size), _sample(breast.mask, 0, np.array(breast.box), size)
-    pixels = _enhance(np.maximum(view - np.float32(breast.background), 0) * mask, settings)
-    pixels = pixels[:: -1 if source.upside_down else 1, :: -1 if breast.faces_left else 1]
+    view = _sample(image, level, box, size)
+    view -= np.float32(breast.background)
+    np.clip(view, 0, found.ceiling - breast.background, out=view)
+    view *= _sample(breast.mask, 0, np.array(breast.box), size)
 
+    upside_down, mirrored, doubt = settle_flips(source.orientation, breast.facing, transposed)
     (x, y), (right, bottom) = box.round().astype(int).reshape(2, 2).tolist()
-    stored = (y, x, bottom - y, right - x) if source.transposed else (x, y, right - x, bottom - y)
-    turns = {
-        "transposed": source.transposed,
-        "upside_down": source.upside_down,
-        "mirrored": breast.faces_left,
-    }
-    return PreprocessedView(
-        pixels.copy(), Placement(shape=source.shape, box=stored, **turns), source.voi, fingerprint(thumbnail)
+    placement = Placement(
+        shape=source.shape,
+        box=(y, x, bottom - y, right - x) if transposed else (x, y, right - x, bottom - y),
+        transposed=transposed,
+        upside_down=upside_down,
+        mirrored=mirrored,
     )
+    pixels = placement.flip(_enhance(view, settings)).copy()
+    return PreprocessedView(pixels, placement, source.voi, fingerprint(thumbnail), found.has_implant, doubt)
 
 
 def _level(breast_pixels: float, wanted: int, source: Source) -> int:
-    """How often to halve: never so far that the breast has fewer pixels than the model's input."""
+    """Return how often to halve: never so far that the breast has fewer pixels than the model's input."""
     room = min(math.sqrt(breast_pixels / wanted), max(source.shape) / _COARSEST_SIDE)
     return max(math.floor(math.log2(room)), 0)
 
 
-def _brightness(source: Source, level: int) -> Array:
-    image = source.brightness(level)
-    return cv2.transpose(image) if source.transposed else image
+def _transpose_if(transposed: bool, image: Array) -> Array:
+    return cv2.transpose(image) if transposed else image
 
 
-def _thumbnail(image: Array, level: int, rows: int, columns: int) -> Array:
-    shrink = crop.THUMBNAIL_SIZE / max(rows, columns)
-    more = max(math.floor(math.log2(max(image.shape) / crop.THUMBNAIL_SIZE / 1.5)), 0)
+def _with_thumbnail(
+    stored: Array, level: int, shape: tuple[int, int], transposed: bool
+) -> tuple[Array, Array]:
+    """Return the image, transposed if need be, and its thumbnail. `shape` is that before any halving."""
+    image = _transpose_if(transposed, stored)
+    rows, columns = shape[::-1] if transposed else shape
+    shrink = THUMBNAIL_SIZE / max(rows, columns)
+    more = max(math.floor(math.log2(max(image.shape) / THUMBNAIL_SIZE / 1.5)), 0)
     size = (round(columns * shrink), round(rows * shrink))
-    return _sample(pyramid.halve(image, more), level + more, np.array([0, 0, columns, rows]), size)
+    return image, _sample(pyramid.halve(image, more), level + more, np.array([0, 0, columns, rows]), size)
 
 
 def _sample(image: Array, level: int, box: Array, size: tuple[int, int]) -> Array:
@@ -132,6 +135,7 @@ def _sample(image: Array, level: int, box: Array, size: tuple[int, int]) -> Arra
 
 
 def _enhance(view: Array, settings: Preprocessing) -> Array:
+    """Return the view in 8 bits, after CLAHE and a stretch between two percentiles."""
     # CLAHE has 256 bins: fill them, whatever the bit depth. A marker or clip may saturate.
     white = float(np.percentile(cv2.resize(view, (128, 128), interpolation=cv2.INTER_AREA), 99.9))
     if white <= 0:

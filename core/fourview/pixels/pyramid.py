@@ -15,18 +15,19 @@ _WAVELET_VARIANCE = {True: -0.5, False: 0.46}  # the reversible 5/3 filter, and 
 
 
 def halve(pixels: Array, times: int) -> Array:
+    """Return the image at half its size, that many times over."""
     for _ in range(times):
         pixels = cv2.pyrDown(pixels)
     return pixels
 
 
 def variance(level: int, each: float = _GAUSSIAN_VARIANCE) -> float:
-    """The blur that `level` halvings leave, in that level's pixels squared."""
+    """Return the blur that `level` halvings leave, in that level's pixels squared."""
     return each * (1 - 4.0**-level) / 3
 
 
 def match_wavelet(pixels: Array, level: int, reversible: bool) -> Array:
-    """Make a wavelet's low band look like `halve(image, level)`."""
+    """Return a wavelet's low band, blurred to look like `halve(image, level)`."""
     tap = variance(level, _GAUSSIAN_VARIANCE - _WAVELET_VARIANCE[reversible]) / 2
     kernel = np.array([tap, 1 - 2 * tap, tap], np.float32)
     return cv2.sepFilter2D(pixels, -1, kernel, kernel)

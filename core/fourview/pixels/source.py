@@ -1,7 +1,7 @@
 """One interface to the pixels of DICOM files and of research pictures."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -11,35 +11,70 @@ from fourview.dicom.file import is_dicom, read_file
 from fourview.dicom.limits import MAX_PIXELS, require_within
 from fourview.errors import UnusableImageError
 from fourview.pixels import jpeg
-from fourview.pixels.decode import decode
-from fourview.pixels.display import read_display, read_turn
+from fourview.pixels.decode import decode, read_shape
+from fourview.pixels.display import NO_VOI, Padding, read_display
+from fourview.pixels.orientation import Orientation, read_orientation
 from fourview.pixels.pyramid import halve
 from fourview.types import Array
+
+_ROWS_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
 class Source:
+    """An image whose pixels are decoded on request."""
+
     shape: tuple[int, int]
     brightness: Callable[[int], Array]  # float32, tissue bright, halved that many times
-    voi: str = "none"
-    transposed: bool = False
-    upside_down: bool = False
+    voi: str = NO_VOI
+    orientation: Orientation = field(default_factory=Orientation)
+    padding: Padding | None = None
 
 
 def open_source(path: Path) -> Source:
+    """Return the image in a DICOM, PNG, JPEG, PGM or TIFF file."""
     return _open_dicom(path) if is_dicom(path) else _open_picture(path)
 
 
 def _open_dicom(path: Path) -> Source:
     file = read_file(path)
-    display = read_display(file.header)
+    shape, display = read_shape(file.header), read_display(file.header)
+    padding = display.padding
 
     def brightness(level: int) -> Array:
-        if display.bright_padding:
-            return halve(display.table[decode(file)], level)
-        return display.table.take(decode(file, level), mode="wrap")
+        # Padding must have its brightness before pixels are averaged.
+        if padding and display.voi == NO_VOI:
+            stored = decode(file)
+            return halve(_look_up(_table_without_window(stored, display.table, padding), stored), level)
+        if padding and padding.is_bright:
+            return halve(_look_up(display.table, decode(file)), level)
+        return _look_up(display.table, decode(file, level))
 
-    return Source((file.header.Rows, file.header.Columns), brightness, display.voi, *read_turn(file.header))
+    return Source(shape, brightness, display.voi, read_orientation(file.header), padding)
+
+
+def _table_without_window(stored: Array, table: Array, padding: Padding) -> Array:
+    """Return the table with the padding as dark as the darkest of the picture, and no darker.
+
+    The picture may use few of the possible values, and would be a white shape beside true black.
+    """
+    sample = stored[::3, ::3]
+    picture = table[sample[(sample < padding.lowest) | (sample > padding.highest)]]
+    if not picture.size:
+        return table
+    low, high = np.percentile(picture, (0.1, 99.9))
+    black = max(picture.min(), low - 0.05 * (high - low))  # a few stray pixels do not count
+    raised: Array = np.maximum(table, np.float32(black))
+    return raised
+
+
+def _look_up(table: Array, stored: Array) -> Array:
+    """Return `table[stored]`, a few rows at a time, so that the widened indices stay in the cache."""
+    shown = np.empty(stored.shape, table.dtype)
+    for row in range(0, len(stored), _ROWS_AT_ONCE):
+        rows = slice(row, row + _ROWS_AT_ONCE)
+        table.take(stored[rows], out=shown[rows], mode="wrap")
+    return shown
 
 
 def _open_picture(path: Path) -> Source:

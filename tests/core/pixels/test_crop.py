@@ -5,14 +5,11 @@ import numpy as np
 import pytest
 
 from fourview.errors import UnusableImageError
-from fourview.pixels.preprocess import load_view, preprocess
-from fourview.pixels.pyramid import halve
+from fourview.pixels.preprocess import load_view
 from fourview.pixels.settings import Preprocessing
-from fourview.pixels.source import Source
-from fourview_training.data.phantoms import draw_exam
+from tests.core.pixels.pictures import SMALL, from_array, phantom
 from tests.support.samples import real_exams, samples
 
-SMALL = Preprocessing(height=256, width=256)
 view_of = functools.cache(lambda path, settings=SMALL: load_view(path, settings))
 
 
@@ -23,19 +20,6 @@ def films():
         for view, path in exam.items()
         if name != "nyu"
     ]
-
-
-def from_array(pixels, settings=SMALL, levels=None):
-    def brightness(level):
-        if levels is not None:
-            levels.append(level)
-        return halve(pixels.astype(np.float32), level)
-
-    return preprocess(Source(pixels.shape, brightness), settings)
-
-
-def phantom(shape=(1024, 832)):
-    return next(draw_exam(1, "", shape)).pixels
 
 
 def test_every_lesion_lies_inside_its_box():
@@ -54,10 +38,10 @@ def test_all_breasts_face_one_way():
         assert view_of(path).placement.mirrored == ((view[0] == "R") != name.startswith("Normal")), path
 
 
-def test_mias_faces_one_way_wherever_it_shows_an_outline():
+def test_mias_faces_one_way():
     paths = sorted(samples().glob("mini-mias/*.jpg"))
     wrong = {path.stem for path in paths if view_of(path).placement.mirrored != int(path.stem[3:]) % 2}
-    assert len(paths) == 322 and wrong <= {"mdb151", "mdb152"}  # these overflow the film on every side
+    assert len(paths) == 322 and not wrong
 
 
 def test_no_box_spans_the_film_where_otsu_often_does():
@@ -91,6 +75,55 @@ def test_a_label_inside_the_box_is_blanked():
     labelled = clean.copy()
     labelled[y + 10 : y + 70, x + width - 90 : x + width - 10] = 4095
     assert from_array(labelled).pixels[:25, -40:].max() == 0
+
+
+@pytest.mark.parametrize("turn", [np.s_[:, :], np.s_[:, ::-1], np.s_[::-1, :]])
+@pytest.mark.parametrize("link", ["haze", "nearness"])
+def test_a_label_that_the_breast_reaches_out_to_is_blanked(link, turn):
+    clean = phantom()
+    x, y, width, _ = from_array(clean).placement.box
+    labelled, left = clean.copy(), x + width - 170
+    if link == "haze":
+        area = np.s_[y : y + 260, left - 120 : left + 170]
+        clean[area] = labelled[area] = np.maximum(clean[area], 90)
+        labelled[y : y + 60, left + 40 : left + 160] = 4095
+    else:
+        skin = np.flatnonzero(clean[:, left])[0]
+        labelled[skin - 100 : skin - 28, left : left + 120] = 4095
+    with_label, without = (from_array(pixels[turn]).pixels.astype(int) for pixels in (labelled, clean))
+    assert (with_label - without).max() < 60
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"mini-mias/mdb{number}.jpg" for number in ("006", "016", "237", "274", "319", "321")),
+        *(f"mini-ddsm/Normal/0010/A_0010_1.LEFT_{projection}.jpg" for projection in ("CC", "MLO")),
+    ],
+)
+def test_real_labels_are_blanked(name):
+    assert view_of(samples() / name).pixels[:60, -36:].max() < 40
+
+
+def test_a_nipple_that_dark_fat_parts_from_the_breast_is_no_label():
+    pixels = phantom()
+    skin = np.flatnonzero(pixels[512])[-1]
+    pixels[480:545, skin - 20 : skin + 30] = np.maximum(pixels[480:545, skin - 20 : skin + 30], 130)
+    pixels[490:535, skin + 25 : skin + 65] = 2500
+    assert from_array(pixels).pixels[120:136, -14:].max() > 200
+
+
+@pytest.mark.parametrize("facing", [1, -1])
+def test_an_axilla_beyond_a_dark_fold_is_kept(facing):
+    pixels = np.pad(phantom((800, 832)), ((224, 0), (0, 0)))
+    skin = np.flatnonzero(pixels[:, 0])[0]
+    pixels[: skin - 20, :260] = 1500
+    view = from_array(pixels[:, ::facing])
+    assert view.placement.box[1] == 0 and view.pixels[:40, :60].min() > 100
+
+
+def test_a_real_axilla_beyond_a_dark_fold_is_kept():
+    assert view_of(samples() / "cdd-cesm/images/P183_L_CM_MLO.jpg").placement.box[1] == 0
 
 
 def test_a_grey_film_in_a_black_frame_is_not_taken_for_the_breast():

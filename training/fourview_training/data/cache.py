@@ -13,7 +13,8 @@ import safetensors.numpy
 
 from fourview.dicom.zips import file_on_disk
 from fourview.pixels.loader import Loader
-from fourview.pixels.preprocess import Placement, PreprocessedView
+from fourview.pixels.orientation import Placement
+from fourview.pixels.preprocess import PreprocessedView
 from fourview.pixels.settings import Preprocessing
 from fourview.system.cache import cache_folder
 
@@ -47,6 +48,8 @@ class CachingLoader(Loader):
             "placement": view.placement.model_dump_json(),
             "voi": view.voi,
             "fingerprint": view.fingerprint,
+            "has_implant": str(view.has_implant),
+            "doubt": view.doubt,
         }
         with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as partial:
             partial.write(safetensors.numpy.save({"pixels": np.ascontiguousarray(view.pixels)}, described))
@@ -62,4 +65,6 @@ def read_view(file: Path) -> PreprocessedView:
         Placement.model_validate_json(described["placement"]),
         described["voi"],
         described["fingerprint"],
+        described["has_implant"] == "True",
+        described["doubt"],
     )
