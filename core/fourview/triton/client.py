@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from fourview.errors import EngineError, EngineUnavailableError
 from fourview.models.card import MODELS, Card
 from fourview.models.engine import Cards, Engine, Inference
+from fourview.models.parity import canaries
 from fourview.models.repository import INPUT
 from fourview.types import Array
 
@@ -26,15 +27,19 @@ _CHANNEL = [
     ("grpc.lb_policy_name", "round_robin"),  # over every address that a name resolves to
     ("grpc.enable_http_proxy", 0),  # pixels go to the address given, and nowhere else
 ]
-# With these, a model got the request and failed on it. Any other status is about the server or the network.
+# With these, a model may have failed on the request. Any other status is about the server or the network.
 _MODEL_FAILED = {str(code) for code in (StatusCode.INTERNAL, StatusCode.INVALID_ARGUMENT, StatusCode.UNKNOWN)}
+
+
+class _RequestFailedError(EngineError):
+    """A model that answers other requests has failed on this one."""
 
 
 class TritonEngine(Engine):
     """Send requests to the servers in turn, and on to the next when one fails.
 
     An inference may take `deadline` seconds. Looking up a server's models waits in no queue, so it gets less.
-    EngineUnavailableError means that no server could be reached, answered in time and had the version loaded.
+    EngineUnavailableError means that no server had the version loaded and working, and answered in time.
     """
 
     def __init__(self, addresses: Sequence[str], deadline: float = 60, lookup_deadline: float = 10) -> None:
@@ -84,15 +89,24 @@ class TritonEngine(Engine):
             self._confirmed_cards[client, card.model] = card
 
     def _run(self, card: Card, views: Array) -> Inference:
-        inputs = [triton.InferInput(INPUT, views.shape, "UINT8").set_data_from_numpy(views)]
-        outputs = [triton.InferRequestedOutput(name) for name in Inference._fields]
-
         def request(client: Any) -> Any:
             self._confirm_card(client, card)
-            return client.infer(card.model, inputs, card.version, outputs, client_timeout=self._deadline)
+            try:
+                return self._send(client, card, views)
+            except triton.InferenceServerException as error:
+                if error.status() not in _MODEL_FAILED:
+                    raise
+                # A dead or hung backend gives these statuses too, but then it fails on the canary as well.
+                self._send(client, card, canaries(card))
+                raise _RequestFailedError(str(error)) from None
 
         answer = self._call(request, next(self._turns))
         return Inference(*map(answer.as_numpy, Inference._fields))
+
+    def _send(self, client: Any, card: Card, views: Array) -> Any:
+        inputs = [triton.InferInput(INPUT, views.shape, "UINT8").set_data_from_numpy(views)]
+        outputs = [triton.InferRequestedOutput(name) for name in Inference._fields]
+        return client.infer(card.model, inputs, card.version, outputs, client_timeout=self._deadline)
 
     def _call(self, request: Callable[[Any], T], turn: int) -> T:
         """Return the first answer that a server gives. A model's failure is reported ahead of an outage."""
@@ -103,7 +117,7 @@ class TritonEngine(Engine):
             except (triton.InferenceServerException, EngineError, ValueError) as error:  # ValueError: closed
                 self._confirmed_cards.clear()
                 self._avoid_until[address] = time.monotonic() + _AVOID_SECONDS
-                if isinstance(error, triton.InferenceServerException) and error.status() in _MODEL_FAILED:
+                if isinstance(error, _RequestFailedError):
                     failure = f"Triton at {address}: {error}"
                 else:
                     outage = f"Triton at {address}: {error}"

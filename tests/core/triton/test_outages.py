@@ -56,14 +56,14 @@ def test_a_refused_request_is_no_outage_though_another_server_is_down(triton, ca
         assert failure(ports, card, np.zeros((1, 4, 8, 8), np.uint8)) is EngineError
 
 
-def test_a_missed_deadline_is_an_outage(triton, card):
-    (stub,) = [
-        process
-        for process in psutil.Process(triton.pid).children(recursive=True)
-        if "stub" in process.exe() and "fvnet" in " ".join(process.cmdline())
-    ]
-    stub.suspend()
-    try:
-        assert failure([triton.grpc], card, deadline=1) is EngineUnavailableError
-    finally:
-        stub.resume()
+def test_a_paused_or_dead_backend_is_an_outage(repository, card):
+    with service.triton(repository) as triton:
+        (stub,) = [
+            process
+            for process in psutil.Process(triton.pid).children(recursive=True)
+            if "stub" in process.exe() and "fvnet" in " ".join(process.cmdline())
+        ]
+        stub.suspend()
+        assert failure([triton.grpc], card, deadline=0.3) is EngineUnavailableError
+        stub.kill()
+        assert failure([triton.grpc], card) is EngineUnavailableError

@@ -72,7 +72,7 @@ def test_files_removed_from_the_temporary_folder_are_made_again(supervised, patt
     with supervised.restarting():
         for path in list(supervised.temporary.glob(pattern)):
             if path.is_dir():
-                shutil.rmtree(path)
+                shutil.rmtree(path, ignore_errors=True)  # the restart may already be removing it
             else:
                 path.unlink()
     assert list(supervised.temporary.glob(pattern))
