@@ -24,6 +24,8 @@ from fourview.errors import UnusableImageError, unreadable
 
 PIXEL_DATA = 0x7FE00010
 UNDEFINED_LENGTH = 0xFFFFFFFF
+_SHORT_TEXT = ("CS", "UI", "LO", "SH", "DA", "TM", "DT")
+_ESCAPE = b"\x1b"  # switches to another character set
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,14 @@ def values(dataset: Dataset, keyword: str) -> list[Any]:
 
 def text(dataset: Dataset, keyword: str) -> str:
     """Return an attribute's values, joined by backslashes, as text that can be written as UTF-8."""
+    tag = keyword_dict[keyword]
+    if tag not in dataset.keys():  # noqa: SIM118
+        return ""
+    element = dataset.get_item(tag)
+    if isinstance(element, RawDataElement) and (element.VR or dictionary_VR(tag)) in _SHORT_TEXT:
+        written = element.value or b""
+        if written.isascii() and _ESCAPE not in written:  # pydicom takes several times as long
+            return "\\".join(filter(None, [value.strip(" \0") for value in written.decode().split("\\")]))
     joined = "\\".join([str(value).strip(" \0") for value in values(dataset, keyword)])
     return joined if joined.isascii() else joined.encode(errors="replace").decode()
 

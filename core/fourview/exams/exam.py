@@ -45,7 +45,7 @@ class Exam:
         for side in sides:
             images = [image for image in self.images if image.side == side]
             kinds.update(image.kind for image in images if image.kind)
-            if any(image.implant for image in images) and not all(image.displaced for image in images):
+            if any(image.has_implant for image in images) and not all(image.displaced for image in images):
                 kinds.add("implant")
         return kinds
 

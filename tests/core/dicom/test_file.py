@@ -1,7 +1,7 @@
 import pytest
 from pydicom import uid
 
-from fourview.dicom.file import numbers, read_file
+from fourview.dicom.file import numbers, read_file, text
 from tests.support.phantoms import changed, exam, save
 
 
@@ -26,3 +26,24 @@ def test_numbers_as_devices_write_them(syntax, written, read, tmp_path):
     assert numbers(header, "WindowCenter") == read
     assert numbers(header, "Rows") == [image.Rows]
     assert numbers(header, "KVP") == []
+
+
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])
+@pytest.mark.parametrize(
+    ("character_set", "value"),
+    [
+        ("ISO_IR 100", " L CC"),
+        ("ISO_IR 100", "Münster"),
+        ("ISO_IR 192", "a\\\\b"),
+        ("\\ISO 2022 IR 87", "乳房"),
+    ],
+)
+def test_text_is_what_pydicom_reads(syntax, character_set, value, tmp_path):
+    image = changed(exam()["LCC"], SpecificCharacterSet=character_set, SeriesDescription=value)
+    image.file_meta.TransferSyntaxUID = syntax
+    header = read_file(*save([image], tmp_path)).header
+    keywords = [element.keyword for element in image if element.VR not in ("SQ", "OW")]
+    raw = [text(header, keyword) for keyword in keywords]
+    header.decode()
+    assert raw == [text(header, keyword) for keyword in keywords]
+    assert text(header, "SeriesDescription") == text(image, "SeriesDescription")

@@ -2,6 +2,7 @@ import pytest
 from pydicom.sr.codedict import codes
 
 from fourview.dicom.describe import describe
+from fourview.dicom.image import Decoded
 from fourview.exams.exam import assemble
 from fourview.models.scoring import assemble_for, plan, prepare_for, score
 from fourview.types import View
@@ -93,4 +94,5 @@ def test_kinds_are_decided_for_each_model(accepting, views, models, engine, load
 
 def test_no_model_is_given_a_kind_that_it_does_not_accept(engine):
     assert not plan(assemble("1", SYNTHESIZED, ["synthesized"]), engine.cards)
-    assert not plan(assemble("1", [image(view, implant=True) for view in View], ["implant"]), engine.cards)
+    for facts in ({"implant": True}, {"decoded": Decoded(has_implant=True)}):
+        assert not plan(assemble("1", [image(view, **facts) for view in View], ["implant"]), engine.cards)
