@@ -58,7 +58,16 @@ class Selection(Frozen):
 
 
 class Result(Selection):
-    patient_id: str | None = Field(None, exclude_if=_is_none)  # only from a manifest
+    # Only the scoring of files on disk fills these. What the gateway and Triton send has none of them.
+    patient_id: str | None = Field(None, exclude_if=_is_none)
+    accession: str | None = Field(None, exclude_if=_is_none)
+    study_date: str | None = Field(None, exclude_if=_is_none)
+    age: int | None = Field(None, exclude_if=_is_none)
+    manufacturer: str | None = Field(None, exclude_if=_is_none)
+    device_model: str | None = Field(None, exclude_if=_is_none)
+    image_kind: str | None = Field(None, exclude_if=_is_none)
+    score: float | None = Field(None, exclude_if=_is_none)  # the higher breast's
+
     status: Status
     revision: int = 1
     breasts: Mapping[Side, BreastScore]

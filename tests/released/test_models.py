@@ -37,6 +37,7 @@ def test_the_journal_resumes_without_scoring(stored):
     assert score_into_journal(stored).resumed == len(expected)
     lines = (stored / "scores.jsonl").read_text().splitlines()
     assert_holds([json.loads(line) for line in lines], expected)
+    assert [json.loads(line)["patient_id"] for line in lines] == [f"STORED-{n}" for n in range(1, 6)]
 
 
 @pytest.mark.parametrize("signature", ["dualview", "curvelet"])

@@ -1,6 +1,6 @@
 """The columns of an archive job's CSV and Parquet files."""
 
-from fourview.data.result_rows import result_row
+from fourview.data.result_rows import IMAGE_COLUMNS, result_row
 from fourview.result import Result
 from fourview.types import Side
 
@@ -25,6 +25,8 @@ COLUMNS: dict[str, type] = {
     "notes": str,
     "demo": bool,
     "notices": str,
+    **IMAGE_COLUMNS,
+    "score": float,
 }
 
 

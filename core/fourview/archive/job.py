@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from functools import partial
 from pathlib import Path
 
+from fourview.archive.details import with_details
 from fourview.archive.journal import Journal
 from fourview.archive.scorer import JobModels, Scorer, StartScoring
 from fourview.data.studies import Studies, require_present
@@ -54,7 +55,7 @@ class ArchiveJob:
             start = start or stack.enter_context(self._on_this_machine(workload))
             start = partial(journal.recall_or_start, start=start) if journal else start
             results = (
-                pending().model_copy(update={"patient_id": study.listed_patient})
+                with_details(pending(), study)  # a journal's older results lack them
                 for study, pending in prefetch(((study, start(study)) for study in studies), count)
             )
             yield from progress(

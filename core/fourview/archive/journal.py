@@ -12,6 +12,7 @@ from fourview.data.studies import StudyFiles
 from fourview.errors import Cause, FourviewError, database_errors
 from fourview.models.engine import Cards
 from fourview.result import Result
+from fourview.system.private_files import OWNER_ONLY
 
 FORMAT = 1
 _PRAGMAS = ("locking_mode=EXCLUSIVE", "journal_mode=WAL", "synchronous=NORMAL")
@@ -36,6 +37,8 @@ class Journal:
         self._models = [__version__, *(cards[name].model_dump_json() for name in sorted(cards))]
         with database_errors(path):
             self._database = sqlite3.connect(path, timeout=0, isolation_level=None)
+        with contextlib.suppress(PermissionError):  # some file systems have no modes
+            path.chmod(OWNER_ONLY)  # SQLite gives its write-ahead log the same
         try:
             for pragma in _PRAGMAS:
                 self._execute(f"PRAGMA {pragma}")

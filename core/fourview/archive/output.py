@@ -15,6 +15,7 @@ from fourview.data.sheets import write_rows
 from fourview.dicom.image import Image
 from fourview.errors import FourviewError
 from fourview.result import Result, Status
+from fourview.system.private_files import create_private
 
 FORMATS = (".csv", ".parquet", ".jsonl")
 
@@ -64,11 +65,11 @@ class Output:
         self._files.close()
         if failure is None:
             if self._format == ".parquet":
-                _to_parquet(Path(self._rows.name))
-            for file, path in ((self._skips, self.skipped), (self._rows, self.path)):
-                with Path(file.name).open("rb") as whole:
+                _to_parquet(_beside(self.path, ".partial"))
+            for path in (self.skipped, self.path):
+                with _beside(path, ".partial").open("rb") as whole:
                     os.fsync(whole.fileno())
-                Path(file.name).replace(path)
+                _beside(path, ".partial").replace(path)
 
     def add(self, result: Result) -> None:
         self.statuses[result.status] += 1
@@ -94,14 +95,12 @@ def _beside(path: Path, suffix: str) -> Path:
 
 
 def _open(path: Path) -> TextIO:
-    return _beside(path, ".partial").open("w", buffering=1, encoding="utf-8", newline="")
+    return create_private(_beside(path, ".partial"), buffering=1)
 
 
 def _to_parquet(rows: Path) -> None:
     """Turn a file of JSON lines into Parquet, in place."""
     import polars
 
-    with rows.open("rb") as lines:
-        rows.unlink()
-        with rows.open("wb") as table:
-            polars.scan_ndjson(lines, schema=polars.Schema(COLUMNS)).sink_parquet(table)
+    with rows.open("rb") as lines, create_private(rows) as table:
+        polars.scan_ndjson(lines, schema=polars.Schema(COLUMNS)).sink_parquet(table.buffer)

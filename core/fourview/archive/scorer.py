@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from fourview.archive.details import with_details
 from fourview.data.studies import StudyFiles
 from fourview.errors import EngineError
 from fourview.exams.preparation import Prepared
@@ -39,6 +40,13 @@ class Scorer:
 
         A model that also fails its canary raises EngineError, which ends the job.
         """
+        return with_details(self._score_with_retry(study), study)
+
+    def close(self) -> None:
+        self._loader.close()
+        self._engine.close()
+
+    def _score_with_retry(self, study: StudyFiles) -> Result:
         try:
             prepared = prepare_for(study.uid, study.images, self._cards, self._loader)
         finally:
@@ -53,10 +61,6 @@ class Scorer:
             self._engine.check()
             self._require_same_models()
             return unscored(prepared.selection(), f"scoring keeps failing: {error}", is_demo(self._cards))
-
-    def close(self) -> None:
-        self._loader.close()
-        self._engine.close()
 
     def _score(self, prepared: Prepared) -> Result:
         self._require_same_models()

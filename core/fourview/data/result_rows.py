@@ -1,18 +1,62 @@
 """A result as one row of a table."""
 
+import re
 from collections.abc import Iterable
 
+from fourview.dicom.image import Image
 from fourview.result import Result
+from fourview.types import CONVENTIONAL
+
+IMAGE_COLUMNS: dict[str, type] = {
+    "patient_id": str,
+    "accession": str,
+    "study_date": str,
+    "age": int,
+    "manufacturer": str,
+    "device_model": str,
+    "image_kind": str,
+}
+_OLDEST = 115  # a greater age comes from a placeholder for the birth date, such as 19000101
+
+
+def image_cells(image: Image, scored: Iterable[Image] = ()) -> dict[str, object]:
+    """Return the value of each of `IMAGE_COLUMNS`, from the image that says whose study it is.
+
+    The kind is that of the `scored` images, if any are given, such as "conventional+synthesized".
+    """
+    return {
+        "patient_id": image.patient_id,
+        "accession": image.identity.accession,
+        "study_date": image.identity.study_date,
+        "age": image.age or _age_from_dates(image),
+        "manufacturer": image.manufacturer,
+        "device_model": image.device_model,
+        "image_kind": "+".join(sorted({each.kind or CONVENTIONAL for each in [*scored] or [image]})),
+    }
+
+
+def exam_score(result: Result) -> float | None:
+    """Return the higher breast's score."""
+    return max((b.score for b in result.breasts.values() if b.score is not None), default=None)
 
 
 def result_row(result: Result, columns: Iterable[str], **cells: object) -> dict[str, object]:
     """Return the value of each column.
 
     A column names one of the given `cells`, a field of the result, or a field of a breast, which is spelled
-    as `L_score` or as `left_score`.
+    as `L_score` or as `left_score`. `score` is the exam's.
     """
+    cells["score"] = exam_score(result)
     cells["notices"] = " ".join(result.notices)
     for side, breast in result.breasts.items():
         for field, value in breast:
             cells[f"{side}_{field}"] = cells[f"{side.word}_{field}"] = value
     return {name: cells[name] if name in cells else getattr(result, name) for name in columns}
+
+
+def _age_from_dates(image: Image) -> int | None:
+    dates = [re.sub(r"\D", "", date) for date in (image.identity.birth_date, image.identity.study_date)]
+    if any(len(date) != len("YYYYMMDD") for date in dates):
+        return None
+    years = (int(dates[1]) - int(dates[0])) // 10_000
+    return years if 0 < years <= _OLDEST else None

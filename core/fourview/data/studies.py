@@ -39,10 +39,6 @@ class StudyFiles:
         """Return `paths`, with each file that lies in a zip replaced by that zip."""
         return [file_on_disk(path) for path in self.paths]
 
-    @property
-    def listed_patient(self) -> str | None:
-        return next((file.patient_id for file in self.files if isinstance(file, Entry)), None)
-
     @cached_property
     def images(self) -> list[Image]:
         return [

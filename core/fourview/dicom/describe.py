@@ -91,6 +91,12 @@ def read_identity(header: Dataset) -> Identity:
     )
 
 
+def parse_age(written: str) -> int | None:
+    """Return the whole years in "054Y", "54" or "54.5". An age of 0 stands for an unknown one."""
+    found = re.fullmatch(r"0*([1-9]\d{0,2})([.,]\d+)? ?(y|yrs?|years)?", written, re.I)
+    return int(found[1]) if found else None
+
+
 def _identify(path: Path, header: Dataset) -> Image:
     return Image(
         path,
@@ -101,6 +107,9 @@ def _identify(path: Path, header: Dataset) -> Image:
         modality=_lenient_text(header, "Modality"),
         patient_id=_lenient_text(header, "PatientID"),
         identity=read_identity(header),
+        age=parse_age(_lenient_text(header, "PatientAge")),
+        manufacturer=_lenient_text(header, "Manufacturer"),
+        device_model=_lenient_text(header, "ManufacturerModelName"),
     )
 
 

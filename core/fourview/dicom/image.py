@@ -59,6 +59,9 @@ class Image:
     modality: str = ""
     patient_id: str = ""
     identity: Identity = Identity()
+    age: int | None = None  # Patient's Age, in years
+    manufacturer: str = ""
+    device_model: str = ""
     view: View | None = None
     view_source: str = ""
     doubt: str = ""  # about the view, for the result's notes

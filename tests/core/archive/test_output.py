@@ -122,6 +122,30 @@ def test_manifest_studies_keep_their_patients_and_a_bad_row_stops_nothing(reposi
     assert found == [("p1", "not_scored"), ("p2", "scored")]
 
 
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet", "out.jsonl"])
+def test_a_row_can_be_joined_to_a_registry_and_is_private(repository, tmp_path, name):
+    header = {"PatientID": "007", "AccessionNumber": "A1", "StudyDate": "20250403", "PatientName": "Doe^Jane"}
+    header |= {"PatientBirthDate": "19700404", "Manufacturer": "Acme", "ManufacturerModelName": "M 3"}
+    save([changed(image, **header) for image in exam("R").values()], tmp_path / "in")
+    (result,) = api.score(tmp_path / "in", repository=repository)
+    wanted = {"patient_id": "007", "accession": "A1", "study_date": "20250403", "age": 54}
+    wanted |= {"manufacturer": "Acme", "device_model": "M 3", "image_kind": "conventional"}
+    wanted["score"] = max(breast.score for breast in result.breasts.values())
+    read = {
+        "out.csv": read_csv,
+        "out.parquet": lambda path: polars.read_parquet(path).to_dicts(),
+        "out.jsonl": lambda path: [json.loads(path.read_text())],
+    }[name]
+    for resumed in (0, 1):
+        assert api.write_scores(tmp_path / "in", tmp_path / name, repository=repository).resumed == resumed
+        (row,) = read(tmp_path / name)
+        assert all(str(row[column]) == str(value) for column, value in wanted.items()), row
+        assert "Doe" not in str(row)
+        assert [path.stat().st_mode & 0o777 for path in tmp_path.glob("out.*")] == [0o600] * 3
+        for path in tmp_path.glob("out.*"):
+            path.chmod(0o644)
+
+
 def test_a_study_uid_stays_text(repository, tmp_path):
     save([changed(image, StudyInstanceUID="=1+1") for image in exam().values()], tmp_path / "in")
     api.write_scores(tmp_path / "in", tmp_path / "out.csv", repository=repository)
