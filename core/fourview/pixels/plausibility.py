@@ -18,6 +18,8 @@ def check_plausible(thumbnail: Array) -> None:
 
 def check_polarity(thumbnail: Array, breast: Breast, padding: Padding) -> None:
     """Refuse a negative whose bright background went unseen, because padding is always shown black."""
+    if not (breast.facing.is_clear or padding.is_bright):  # too little skin to go by, and no suspicion
+        return
     evidence = _evidence_of_positive(breast.facing.mirror(thumbnail), breast.facing.mirror(breast.core))
     if evidence < (0 if padding.is_bright else -0.15):  # devices seldom mean their padding to be bright
         raise UnusableImageError("pixels", "the breast is a negative: the image is inverted")
@@ -28,20 +30,21 @@ def _evidence_of_positive(thumbnail: Array, core: Array) -> float:
 
     A breast is dark where it thins out under the skin, and its strands are brighter than the fat.
     """
-    body = core > 0.5
-    # Filled up to the left edge, so that the distance is from the skin and never from the chest wall.
+    strands = (thumbnail - cv2.blur(thumbnail, (7, 7)))[::2, ::2]
+    image, body = thumbnail[::2, ::2], (core[::2, ::2] > 0.5).view(np.uint8)  # halved, to be quick
+    # Filled up to the left edge, so that the depth is from the skin and never from the chest wall.
     behind_skin = np.maximum.accumulate(body[:, ::-1], axis=1)[:, ::-1]
-    depth = cv2.distanceTransform(behind_skin.astype(np.uint8), cv2.DIST_L1, 3) * body
-    rim = (depth > 8) & (depth < 16)
-    middle = cv2.erode(body.astype(np.uint8), np.ones((25, 25), np.uint8), borderValue=(0,)).view(bool)
+    depth = cv2.distanceTransform(behind_skin, cv2.DIST_L1, 3) * body
+    reach = body.sum(axis=1).max()  # a small breast thins out over a shorter way
+    rim = (depth > 0.04 * reach) & (depth <= 0.04 * reach + max(0.05 * reach, 2))
+    middle = cv2.erode(body, np.ones((13, 13), np.uint8), borderValue=(0,)).view(bool)
     if not (rim.any() and middle.any()):
         return 0
-    low, high = np.percentile(thumbnail[depth > 3][::3], (2, 98))
-    strands = (thumbnail - cv2.blur(thumbnail, (7, 7)))[middle][::3]
-    dark, usual, bright = np.percentile(strands, (1, 50, 99))
+    low, high = np.percentile(image[depth > 2][::2], (2, 98))
+    dark, usual, bright = np.percentile(strands[middle], (1, 50, 99))
     if high <= low or bright <= dark:
         return 0
-    rim_darkness = 0.5 - (np.median(thumbnail[rim]) - low) / (high - low)
+    rim_darkness = 0.5 - (np.median(image[rim]) - low) / (high - low)
     return float(rim_darkness + 2 * (bright + dark - 2 * usual) / (bright - dark))
 
 
@@ -50,7 +53,7 @@ def _fault(thumbnail: Array) -> str | None:
     low, high = np.percentile(without_margins(image)[::2, ::2], (0.5, 99.5)).tolist()
     if high - low <= 1e-5 * abs(high):
         return "the image is blank"
-    if high - low < 12 * np.median(np.abs(thumbnail - image)[::2, ::2]):
+    if (np.abs(thumbnail - image) > (high - low) / 12).mean() > 0.5:
         return "the image shows only noise"
     image = (image - low) / (high - low)
     flat = is_flat(image, 1)
@@ -66,8 +69,8 @@ def _fault(thumbnail: Array) -> str | None:
 
 def _has_seam(image: Array) -> bool:
     """Return whether a step crosses the whole width, air included, as where a decoder lost its place."""
-    middle = image[len(image) // 8 : -len(image) // 8, ::2]
-    return bool((np.percentile(np.abs(middle[4:] - middle[:-4]), 10, axis=1) > 0.05).any())
+    middle = image[len(image) // 8 : -len(image) // 8]
+    return bool(((np.abs(middle[4:] - middle[:-4]) > 0.05).mean(axis=1) > 0.9).any())
 
 
 def _ends_early(image: Array) -> bool:

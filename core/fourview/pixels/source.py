@@ -17,6 +17,7 @@ from fourview.pixels.orientation import Orientation, read_orientation
 from fourview.pixels.pyramid import halve
 from fourview.types import Array
 
+_SAMPLED_ROWS = 256
 _ROWS_AT_ONCE = 32
 
 
@@ -44,8 +45,7 @@ def _open_dicom(path: Path) -> Source:
     def brightness(level: int) -> Array:
         # Padding must have its brightness before pixels are averaged.
         if padding and display.voi == NO_VOI:
-            stored = decode(file)
-            return halve(_look_up(_table_without_window(stored, display.table, padding), stored), level)
+            return _show_without_window(decode(file), display.table, padding, level)
         if padding and padding.is_bright:
             return halve(_look_up(display.table, decode(file)), level)
         return _look_up(display.table, decode(file, level))
@@ -53,19 +53,21 @@ def _open_dicom(path: Path) -> Source:
     return Source(shape, brightness, display.voi, read_orientation(file.header), padding)
 
 
-def _table_without_window(stored: Array, table: Array, padding: Padding) -> Array:
-    """Return the table with the padding as dark as the darkest of the picture, and no darker.
+def _show_without_window(stored: Array, table: Array, padding: Padding, level: int) -> Array:
+    """Return the brightness, with the padding as dark as the darkest of the picture, and no darker.
 
     The picture may use few of the possible values, and would be a white shape beside true black.
     """
-    sample = stored[::3, ::3]
+    step = max(len(stored) // _SAMPLED_ROWS, 1)
+    sample = stored[::step, ::step]
     picture = table[sample[(sample < padding.lowest) | (sample > padding.highest)]]
     if not picture.size:
-        return table
+        return _look_up(table, halve(stored, level))
     low, high = np.percentile(picture, (0.1, 99.9))
     black = max(picture.min(), low - 0.05 * (high - low))  # a few stray pixels do not count
-    raised: Array = np.maximum(table, np.float32(black))
-    return raised
+    if not padding.is_bright and black - table[padding.lowest] < 0.01 * (high - low):  # it is so already
+        return _look_up(table, halve(stored, level))
+    return halve(_look_up(np.maximum(table, np.float32(black)), stored), level)
 
 
 def _look_up(table: Array, stored: Array) -> Array:

@@ -76,6 +76,16 @@ def test_a_short_code_stream_in_a_whole_file_is_not_scored(encoded, examine, for
     assert examine(save([image], tmp_path)[0].read_bytes()).skipped[0].cause == "unreadable"
 
 
+@pytest.mark.parametrize("form", ["jpeg-lossless", "jpeg-ls", "jpeg-2000", "htj2k"])
+def test_a_decoders_own_error_is_never_the_reason(encoded, examine, form, tmp_path):
+    image = dcmread(encoded[form])
+    stream = next(generate_frames(image.PixelData, number_of_frames=1))
+    syntax = image.file_meta.TransferSyntaxUID
+    set_stream(image, stream[:4], syntax)
+    (skipped,) = examine(save([image], tmp_path)[0].read_bytes()).skipped
+    assert skipped.reason == f"the pixel data is damaged, or is not in the syntax {syntax.name}"
+
+
 def test_a_crash_or_a_hang_costs_one_call():
     child = Child(seconds=60)
     with pytest.raises(UnusableImageError, match="the decoder crashed") as crash:

@@ -14,6 +14,7 @@ from fourview_training.data.mammogram import Visit, mammogram
 from tests.core.pixels.pictures import SMALL, difference, from_array, from_dicom, phantom, with_bright_skin
 from tests.support.forms import lut, store
 from tests.support.phantoms import changed
+from tests.support.samples import real_exams, samples, twelve_bits
 
 OPPOSITE = str.maketrans("APLRHF", "PARLFH")
 
@@ -95,6 +96,24 @@ def test_every_form_gives_the_view_and_a_wrong_polarity_a_refusal(
     image.PhotometricInterpretation = "MONOCHROME2" if form["polarity"] else "MONOCHROME1"
     with pytest.raises(UnusableImageError, match="inverted"):
         from_dicom(image, tmp_path)
+
+
+@pytest.mark.parametrize("view", View)
+def test_a_real_negative_is_refused_though_its_air_is_padding(view, tmp_path):
+    image = mammogram(twelve_bits(real_exams()["nyu"][view])[::2, ::2], view, Visit())
+    image.add_new("PixelPaddingValue", "US", 0)
+    assert not from_dicom(image, tmp_path).doubt
+    with pytest.raises(UnusableImageError, match="negative"):
+        from_dicom(changed(image, PresentationLUTShape="INVERSE"), tmp_path)
+
+
+def test_the_polarity_of_a_small_dense_breast_is_told(tmp_path):
+    pixels = twelve_bits(samples() / "cbis-ddsm-mass/images/Mass-Training_P_01411_RIGHT_MLO_FULL___PRE.png")
+    image = mammogram(pixels, View.RMLO, Visit())
+    image.add_new("PixelPaddingValue", "US", 0)
+    from_dicom(image, tmp_path)
+    with pytest.raises(UnusableImageError, match="negative"):
+        from_dicom(changed(image, PresentationLUTShape="INVERSE"), tmp_path)
 
 
 def test_a_stray_dark_pixel_does_not_wash_out_a_padded_image_with_no_window(tmp_path):
