@@ -15,7 +15,7 @@ from benchmarks.inputs import Study, phantom_archive
 from benchmarks.timing import compare
 from fourview.similar.index import Case, Index, IndexedBreast
 from fourview.similar.search import PATHOLOGIES
-from fourview_gateway.state.database import DATABASE_FILE
+from fourview_gateway.state.sqlite import DATABASE_FILE
 from tests.support.archives import storescp
 from tests.support.commands import FOURVIEW, wait_for
 from tests.support.faults import run_faults

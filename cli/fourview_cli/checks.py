@@ -19,7 +19,7 @@ from fourview_gateway.outbound.senders import make_sender
 from fourview_gateway.peers import tls
 from fourview_gateway.peers.addresses import Destination
 from fourview_gateway.settings import Settings, load_settings
-from fourview_gateway.studies.health import require_deliverable
+from fourview_gateway.studies.engine_health import require_deliverable
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 
@@ -16,13 +17,12 @@ from fourview.triton.supervisor import Triton
 from fourview_gateway.gateway import run_gateway
 from fourview_gateway.settings import Settings
 from fourview_gateway.state.database import Database
-from fourview_gateway.studies.health import require_deliverable
-from fourview_gateway.web.services import Services
+from fourview_gateway.studies.engine_health import require_deliverable
 
 
 @contextmanager
 def running_engine(settings: Settings) -> Iterator[tuple[Engine, Callable[[], None]]]:
-    """The engine, and what to call when it fails."""
+    """Yield the engine, and what to call when it fails."""
     with ExitStack() as stack:
         name, on_failure = settings.engine, lambda: None
         if name == "triton":
@@ -35,20 +35,20 @@ def running_engine(settings: Settings) -> Iterator[tuple[Engine, Callable[[], No
 
 
 @contextmanager
-def running_service(settings: Settings) -> Iterator[Services]:
+def running_service(settings: Settings) -> Iterator[None]:
     cv2.setNumThreads(1)  # images are preprocessed side by side instead
     if settings.repository and not settings.engine.startswith("grpc://"):
         require_deliverable(active_cards(settings.repository), settings)
     with (
         closing(Database(settings.state)) as database,
         running_engine(settings) as (engine, on_failure),
-        run_gateway(settings, database, engine, on_failure) as services,
+        run_gateway(settings, database, engine, time.time, on_failure),
     ):
-        yield services
+        yield
 
 
 def stop_signal() -> threading.Event:
-    """Set by SIGTERM or Ctrl-C."""
+    """Return an event that SIGTERM or Ctrl-C sets."""
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())

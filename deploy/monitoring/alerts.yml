@@ -45,6 +45,13 @@ groups:
       severity: critical
     annotations:
       summary: Reports are waiting and none is delivered
+  - alert: FourviewStudiesFailing
+    expr: fourview_failing_studies > 0
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: A study is being tried again and again
   - alert: FourviewStudiesSetAside
     expr: fourview_set_aside_studies > 0
     for: 1m

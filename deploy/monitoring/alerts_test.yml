@@ -64,7 +64,14 @@ tests:
 - interval: 1m
   input_series:
   - {series: fourview_set_aside_studies, values: 0x5 1x10}
+  - {series: fourview_failing_studies, values: 0x5 1x10}
   alert_rule_test:
+  - {eval_time: 8m, alertname: FourviewStudiesFailing}
+  - eval_time: 15m
+    alertname: FourviewStudiesFailing
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations: {summary: A study is being tried again and again}
   - {eval_time: 5m, alertname: FourviewStudiesSetAside}
   - eval_time: 15m
     alertname: FourviewStudiesSetAside

@@ -1,4 +1,1 @@
-"""DICOM in, durable state, results out.
-
-A study's way: `inbound` -> `spool` -> `intake` -> `queue` -> `pipeline` -> `outbound` -> `retention`.
-"""
+"""DICOM in, durable state, results out. docs/architecture.md shows the way of a study."""

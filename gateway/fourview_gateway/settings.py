@@ -49,6 +49,7 @@ class Settings(NetworkSettings):
     quiet_seconds: Seconds = 5
     incomplete_seconds: Seconds = 300
     longest_retry_seconds: float = Field(60, gt=0)
+    give_up_hours: float = Field(4, ge=0)
 
     retention_hours: float = Field(72, ge=0)
     min_free_mb: int = Field(1024, ge=0)

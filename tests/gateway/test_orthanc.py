@@ -1,12 +1,9 @@
 """With a real Orthanc, set up as docs/pacs.md says."""
 
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from fourview_gateway.state.database import Database
-from fourview_gateway.state.queue import StudyQueue
 from fourview_gateway.state.tables import Study
 from tests.support.archives import orthanc
 from tests.support.commands import fourview, wait_for
@@ -79,15 +76,3 @@ def test_backfill(start, tmp_path, method):
     ]
     with gateway.database.read() as session:
         assert all(study.backfill for study in session.query(Study))
-
-
-def test_backfilled_studies_wait_behind_live_ones(tmp_path):
-    with closing(Database(tmp_path)) as database:
-        with database.write() as session:
-            for number, (backfill, due_at) in enumerate(
-                [(True, 1), (False, 3), (False, 2), (False, 1e12)], 1
-            ):
-                session.add(Study(id=number, uid=str(number), backfill=backfill, due_at=due_at, result=""))
-        queue = StudyQueue(database, 10)
-        with queue.take() as first, queue.take() as second, queue.take() as third:
-            assert (first, second, third) == (3, 2, 1)

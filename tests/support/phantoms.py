@@ -4,6 +4,7 @@ import copy
 import functools
 
 import numpy as np
+from pydicom import uid
 
 from fourview_training.data.mammogram import Visit, mammogram, new_uid
 from fourview_training.data.phantoms import draw_exam
@@ -36,6 +37,12 @@ def corrected(image, mirrored=False, **attributes):
     if mirrored:
         other.PixelData = image.pixel_array[:, ::-1].tobytes()
     return other
+
+
+def dose_report(image, **attributes):
+    """A radiation dose report in the image's study."""
+    kind = {"SOPClassUID": uid.XRayRadiationDoseSRStorage, "Modality": "SR", "PixelData": None}
+    return corrected(image, **kind, **attributes)
 
 
 def changed(image, **attributes):

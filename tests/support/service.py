@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import time
 from contextlib import closing, contextmanager
 
 import httpx
@@ -59,11 +60,14 @@ def values(state, **changes):
 
 
 @contextmanager
-def gateway(state, engine, **changes):
+def gateway(state, engine, clock=time.time, **changes):
     settings = Settings.model_validate(values(state, **changes))
-    with closing(Database(settings.state)) as database, run_gateway(settings, database, engine) as services:
+    with (
+        closing(Database(settings.state)) as database,
+        run_gateway(settings, database, engine, clock) as running,
+    ):
         client = Client(settings)
-        client.services, client.database = services, database
+        client.services, client.database = running.services, database
         with closing(client.http):
             yield client
 

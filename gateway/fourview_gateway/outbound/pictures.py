@@ -22,13 +22,13 @@ _LINE = 30
 
 
 def hung(heat_map: HeatMap, folder: Path, loader: Loader) -> tuple[Array, Array]:
-    """The whole image and its heat."""
+    """Return the whole image and its heat, turned as they are read."""
     grey = loader.submit(load_picture, folder / heat_map.file, PICTURE_SIZE).result()
     return heat_map.hang(grey), heat_map.hang(heat_map.on_image(grey.shape))
 
 
 def contact_sheet(result: Result, heat_maps: Sequence[HeatMap], folder: Path, loader: Loader) -> Array:
-    """Each view's hottest image, above the scores and notices, as RGB."""
+    """Return each view's hottest image, above the scores and notices, as RGB."""
     hottest = {m.view: m for m in sorted(heat_maps, key=lambda m: np.max(m.heat))}
     lines = [_score_line(result, side) for side in reversed(Side)] + list(result.notices)
     width, height = _CELL

@@ -1,4 +1,4 @@
-"""A result as a TID 1500 Measurement Report."""
+"""Write a result as a TID 1500 Measurement Report."""
 
 import io
 from collections.abc import Sequence
@@ -6,37 +6,34 @@ from dataclasses import dataclass
 from typing import Any
 
 from highdicom import sc, sr
-from pydicom import DataElement, Dataset, config, dcmread, uid
+from pydicom import DataElement, Dataset, config, uid
 from pydicom.datadict import dictionary_VR
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
 from fourview import __version__
-from fourview.dicom.describe import SERIES_UID
-from fourview.dicom.file import data_set, read_file, text
+from fourview.dicom.file import data_set
 from fourview.dicom.image import Image
 from fourview.result import Result
 from fourview.types import Array, Side
+from fourview_gateway.state.facts import PRODUCT, REQUIRED_ATTRIBUTES, Attributes
 
-PRODUCT = "fourview"
 SCORE = Code("SCORE", "99FOURVIEW", "Model score")
+THRESHOLD = Code("THRESHOLD", "99FOURVIEW", "Operating point")
+PREVALENCE = Code("PREVALENCE", "99FOURVIEW", "Prevalence of cancer in the calibration data")
 FLAG = Code("FLAG", "99FOURVIEW", "Score at or above the operating point")
 NO_SCORE = Code("NOSCORE", "99FOURVIEW", "Reason for no score")
 
 _DEVICE_UID = "2.25.329255778939738633428668065320980531797"
 _MAMMOGRAPHY = Code("71651007", "SCT", "Mammography")
 _EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
-_LATERALITY = {"L": codes.SCT.Left, "R": codes.SCT.Right}
-_REQUIRED = (
-    *("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "AccessionNumber"),
-    *("StudyID", "StudyDate", "StudyTime", "ReferringPhysicianName"),
-)
-_COPIED = (*_REQUIRED, "IssuerOfPatientID", "StudyDescription")
+_LATERALITY = {Side.L: codes.SCT.Left, Side.R: codes.SCT.Right}
 
 
 @dataclass(frozen=True)
-class Report:
+class EncodedReport:
     uid: str
+    series_uid: str
     file: bytes
     capture: bytes | None  # a Secondary Capture, for viewers that show no SR
 
@@ -45,10 +42,14 @@ def write_report(
     result: Result,
     images: Sequence[Image],
     patient: Image,
-    predecessor: bytes | None = None,
+    attributes: Attributes,
+    predecessors: Sequence[tuple[str, str]] = (),
     sheet: Array | None = None,
-) -> Report:
-    """`patient` is the image whose identity the report takes; `sheet` is an RGB picture to go along."""
+) -> EncodedReport:
+    """Return the report, under the `attributes` of the image `patient`.
+
+    `predecessors` are the series and SOP UIDs of the reports that it replaces, and `sheet` is an RGB picture.
+    """
     latest = {image.sop_uid: image for image in sorted(images, key=lambda image: image.arrival)}
     used = [latest[i.sop_uid] for stack in result.views.values() for i in stack if i.sop_uid in latest]
     sources = used or [patient]
@@ -73,19 +74,17 @@ def write_report(
         evidence=list(evidence.values()),
         content=content[0],
         is_complete=True,
-        previous_versions=[dcmread(io.BytesIO(predecessor))] if predecessor else None,
         **_new_series(result, 9000, "scores"),
     )
-    capture = None if sheet is None else _encode(_capture(result, sheet), patient)
-    return Report(document.SOPInstanceUID, _encode(document, patient), capture)
-
-
-def is_own_report(header: Dataset) -> bool:
-    return text(header, "ManufacturerModelName") == PRODUCT and text(header, "Modality") in ("SR", "OT")
+    if predecessors:
+        document.PredecessorDocumentsSequence = [_predecessors(result.study_uid, predecessors)]
+    capture = None if sheet is None else _encode(_capture(result, sheet), attributes)
+    file = _encode(document, attributes)
+    return EncodedReport(document.SOPInstanceUID, document.SeriesInstanceUID, file, capture)
 
 
 def read_scores(report: Dataset) -> dict[Side, float | None]:
-    """Each breast's score, as a reader of the report would find it."""
+    """Return each breast's score, as a reader of the report would find it."""
     scores: dict[Side, float | None] = {}
     for group in sr.ComprehensiveSR.from_dataset(report).content.get_image_measurement_groups():  # type: ignore[attr-defined]
         side = next(side for side in Side if group.finding_sites[0].laterality == _LATERALITY[side])
@@ -103,11 +102,11 @@ def _breast(
     measurements, evaluations = [], []
     if breast.score is not None:
         measurements.append(sr.Measurement(SCORE, breast.score, codes.UCUM.NoUnits))
-        if breast.calibrated:
-            percent = round(100 * breast.score, 4)
-            measurements.append(
-                sr.Measurement(codes.DCM.ProbabilityOfCancer, percent, Code("%", "UCUM", "Percent"))
-            )
+    if breast.threshold is not None:
+        measurements.append(sr.Measurement(THRESHOLD, breast.threshold, codes.UCUM.NoUnits))
+    if breast.prevalence is not None:
+        percent = round(100 * breast.prevalence, 4)
+        measurements.append(sr.Measurement(PREVALENCE, percent, Code("%", "UCUM", "Percent")))
     if breast.flagged is not None:
         evaluations.append(sr.QualitativeEvaluation(FLAG, codes.SCT.Yes if breast.flagged else codes.SCT.No))
     uids = dict.fromkeys(image.sop_uid for view in side.views for image in result.views.get(view, ()))
@@ -148,34 +147,43 @@ def _capture(result: Result, sheet: Array) -> Dataset:
     return capture
 
 
-def _encode(document: Dataset, source: Image) -> bytes:
-    _copy_identity(source, document)
+def _encode(document: Dataset, attributes: Attributes) -> bytes:
+    _copy_attributes(attributes, document)
     document.save_as(file := io.BytesIO(), enforce_file_format=True)
     return file.getvalue()
 
 
 def _text(name: Code, value: str) -> sr.TextContentItem:
-    """In ASCII, which every character set that a study may use includes."""
+    """Return a text item in ASCII, which every character set that a study may use includes."""
     printable = "".join(character if " " <= character <= "}" else "?" for character in value)
     return sr.TextContentItem(name, printable, relationship_type="CONTAINS")
 
 
 def _reference(image: Image) -> Dataset:
-    """All that highdicom needs of a source image. It is strict, so the patient is copied in afterwards."""
-    reference = data_set(**dict.fromkeys(_REQUIRED))
+    """Return what highdicom needs of a source image. It is strict, so the patient is copied in later."""
+    reference = data_set(**dict.fromkeys(REQUIRED_ATTRIBUTES))
     reference.StudyInstanceUID, reference.SOPInstanceUID = image.study_uid, image.sop_uid
     reference.SeriesInstanceUID = image.series_uid or image.study_uid
     reference.SOPClassUID = image.sop_class or uid.SecondaryCaptureImageStorage
     return reference
 
 
-def _copy_identity(image: Image, document: Dataset) -> None:
-    """Byte for byte, so that even a broken character set gives the same name as in the images."""
-    header = read_file(image.path, SERIES_UID).header
-    if character_set := header.get("SpecificCharacterSet"):
-        document.SpecificCharacterSet = character_set
-    for keyword in _COPIED:
-        if keyword in header and isinstance(raw := header.get_item(keyword).value, bytes):
-            vr = dictionary_VR(keyword)
-            value = raw if vr in ("PN", "LO", "SH") else raw.decode("ascii", "ignore").strip(" \0")
-            document[keyword] = DataElement(keyword, vr, value, validation_mode=config.IGNORE)
+def _predecessors(study_uid: str, reports: Sequence[tuple[str, str]]) -> Dataset:
+    series = [
+        data_set(
+            SeriesInstanceUID=series_uid,
+            ReferencedSOPSequence=[
+                data_set(ReferencedSOPClassUID=uid.ComprehensiveSRStorage, ReferencedSOPInstanceUID=sop_uid)
+            ],
+        )
+        for series_uid, sop_uid in reports
+    ]
+    return data_set(StudyInstanceUID=study_uid, ReferencedSeriesSequence=series)
+
+
+def _copy_attributes(attributes: Attributes, document: Dataset) -> None:
+    """Copy byte for byte, so that even a broken character set gives the same name as in the images."""
+    for keyword, stored in attributes.items():
+        vr, raw = dictionary_VR(keyword), stored.encode("latin-1")
+        value = raw if vr in ("PN", "LO", "SH") else raw.decode("ascii", "ignore").strip(" \0")
+        document[keyword] = DataElement(keyword, vr, value, validation_mode=config.IGNORE)

@@ -6,7 +6,7 @@ association, and a plain FourviewError for whatever goes wrong after that, which
 
 import io
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -37,6 +37,7 @@ class Parcel:
     report_uid: str
     files: Sequence[bytes]  # the report first
     result: str  # JSON
+    confirm: Callable[[], None] = lambda: None  # raises if the report has ceased to be true
 
 
 class Sender(Protocol):
@@ -62,6 +63,7 @@ class DicomSender:
     def send(self, parcel: Parcel) -> None:
         report, *captures = instances = [dcmread(io.BytesIO(file)) for file in parcel.files]
         with self._associate([instance.SOPClassUID for instance in instances]) as association:
+            parcel.confirm()  # a peer that is starting up may have taken a minute to answer
             self._store(association, report)
             for capture in captures:
                 try:

@@ -1,1 +1,1 @@
-"""The SQLite database."""
+"""What survives a restart: the spool of received files, and the database."""

@@ -1,6 +1,7 @@
 """Received objects on disk, under random names."""
 
 import contextlib
+import hashlib
 import os
 import secrets
 import shutil
@@ -10,11 +11,12 @@ from pathlib import Path
 
 import xxhash
 
-from fourview.dicom.describe import SERIES_UID
-from fourview.dicom.file import read_file, text
+from fourview.dicom.describe import read_header
+from fourview.dicom.file import read_file
 from fourview.dicom.image import Image
 from fourview.errors import FourviewError, UnusableImageError
 from fourview_gateway.settings import Settings
+from fourview_gateway.state.facts import Facts, read_facts
 
 _CHECK_EVERY = 64 * 2**20
 _FLUSH_EVERY = 2 * 2**20
@@ -63,6 +65,11 @@ class Spool:
     def is_arriving(self, study_uid: str) -> bool:
         return any(transfer.study_uid() == study_uid for transfer in self.transfers())
 
+    def put_back(self, received: Path, name: str) -> None:
+        """Give a received file the name of the lost or damaged one that it mends."""
+        received.replace(self.images / name)
+        sync_folder(self.images)
+
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.images).free
 
@@ -86,6 +93,8 @@ class Transfer:
         self.size = 0
         self._hash = xxhash.xxh3_128()
         self._study_uid = ""
+        self._facts: Facts | None = None
+        self._parsing = threading.Lock()
         self._flushed = 0
         self._fault: RefusedError | None = None
         self._descriptor: int | None = None
@@ -118,11 +127,14 @@ class Transfer:
             )
             self._flushed = self.size
 
-    def finish(self) -> str:
-        """The digest of the whole object."""
+    def finish(self) -> tuple[str, Facts]:
+        """Return the digest and the facts of the whole object."""
         if self._fault or not self.size:
             raise self._fault or RefusedError("the object is empty")
-        return self._hash.hexdigest()
+        with self._parsing:
+            self._facts = self._facts or read_facts(self.path, *read_header(self.path))
+            self._study_uid = self._facts.image.study_uid
+        return self._hash.hexdigest(), self._facts
 
     def sync(self) -> None:
         assert self._descriptor is not None
@@ -130,7 +142,7 @@ class Transfer:
         sync_folder(self._spool.images)
 
     def close(self, keep: bool) -> None:
-        """Only the first call counts."""
+        """End the transfer, and remove its file unless `keep`. Only the first call counts."""
         self._fault = self._fault or RefusedError("the transfer has ended")
         descriptor, self._descriptor = self._descriptor, None
         with contextlib.suppress(OSError):
@@ -142,12 +154,24 @@ class Transfer:
         self._spool.end(self)
 
     def study_uid(self) -> str:
-        """From as much of the header as has arrived."""
-        if not self._study_uid:
-            with contextlib.suppress(UnusableImageError):
-                header = read_file(self.path, SERIES_UID).header
-                self._study_uid = text(header, "StudyInstanceUID") if SERIES_UID in header else ""
+        """Return the study that the object belongs to, or "" if too little of it has arrived."""
+        with self._parsing, contextlib.suppress(UnusableImageError, OSError):
+            if not (self._study_uid or self._facts):
+                size, file = self.path.stat().st_size, read_file(self.path)
+                facts = read_facts(self.path, file.header)
+                self._study_uid = facts.image.study_uid
+                if size > 2 * (file.start + file.pixel_offset):  # the header is whole, even if deflated
+                    self._facts = facts
         return self._study_uid
+
+
+def is_intact(path: Path, digest: str) -> bool:
+    """Return whether the file still holds the bytes that were received, as far as those are known."""
+    try:
+        with path.open("rb") as file:
+            return digest in ("", hashlib.file_digest(file, xxhash.xxh3_128).hexdigest())
+    except OSError:
+        return False
 
 
 def sync_folder(folder: Path) -> None:

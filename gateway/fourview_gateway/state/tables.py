@@ -1,46 +1,50 @@
 """The gateway's tables. Times are seconds since the epoch. Every change needs a migration."""
 
-import time
-from typing import Literal
+from sqlalchemy import ForeignKey, Index, UniqueConstraint, select
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, relationship
 
-from sqlalchemy import ForeignKey, Index, String, UniqueConstraint, text
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
-
-from fourview.result import Result
-
-State = Literal["receiving", "scored", "reported", "set_aside"]
-_SEARCHABLE = String(collation="NOCASE")
+from fourview_gateway.state.sqlite import CASELESS_TEXT, NEVER_REUSE_IDS, due_index
 
 
 class Table(DeclarativeBase):
     id: Mapped[int] = mapped_column(primary_key=True, sort_order=-1)
 
 
-class Study(Table):
-    """receiving -> scored -> reported. A new image starts it over; repeated failure sets it aside."""
+class Work(Table):
+    """A row that a worker leases when it is due."""
 
+    __abstract__ = True
+
+    due_at: Mapped[float | None]  # unset while there is nothing to do
+    lease: Mapped[str | None]  # a token that names the present lease
+    leased_until: Mapped[float | None]
+    failures: Mapped[int] = mapped_column(default=0)  # in a row
+    error: Mapped[str | None]
+
+
+class Study(Work):
     __tablename__ = "studies"
     __table_args__ = (
-        Index("studies_due", "backfill", "due_at", sqlite_where=text("due_at IS NOT NULL")),
+        due_index("studies_due", "backfill"),
         Index("studies_state_rank", "state", "rank"),
-        {"sqlite_autoincrement": True},  # logs name a study by its id
+        NEVER_REUSE_IDS,  # logs name a study by its id
     )
 
     uid: Mapped[str] = mapped_column(unique=True)
-    state: Mapped[State] = mapped_column(String, index=True, default="receiving")
+    state: Mapped[str] = mapped_column(index=True)  # as `decide` has chosen it
     backfill: Mapped[bool] = mapped_column(default=False)
-    patient_id: Mapped[str] = mapped_column(_SEARCHABLE, index=True, default="")
-    patient_name: Mapped[str] = mapped_column(_SEARCHABLE, index=True, default="")
-    accession: Mapped[str] = mapped_column(_SEARCHABLE, index=True, default="")
+    patient_id: Mapped[str] = mapped_column(CASELESS_TEXT, index=True, default="")
+    patient_name: Mapped[str] = mapped_column(CASELESS_TEXT, index=True, default="")
+    accession: Mapped[str] = mapped_column(CASELESS_TEXT, index=True, default="")
     study_date: Mapped[str] = mapped_column(default="")
-    last_image_at: Mapped[float] = mapped_column(default=time.time)
-    generation: Mapped[int] = mapped_column(
-        default=0
-    )  # rises with each change, so that stale work is dropped
-    due_at: Mapped[float | None]  # when the pipeline looks next
-    failures: Mapped[int] = mapped_column(default=0)
-    error: Mapped[str | None]
-    result: Mapped[str]  # what the API shows, as JSON
+    conflict: Mapped[str | None]  # the patients, as JSON, if there are several
+    last_image_at: Mapped[float]
+    arrivals: Mapped[int] = mapped_column(default=0)
+    version: Mapped[int] = mapped_column(default=0)  # rises with each change that makes work in hand stale
+    in_doubt: Mapped[bool] = mapped_column(default=False)  # the result is neither shown nor sent
+    rescore: Mapped[bool] = mapped_column(default=False)  # a user has asked for it
+    failing_since: Mapped[float | None]
+    selection: Mapped[str] = mapped_column(default="")  # as JSON, if newer than the last revision's
     rank: Mapped[float | None] = mapped_column(index=True)  # the higher breast's percentile
     settled_at: Mapped[float | None] = mapped_column(index=True)  # retention counts from here
 
@@ -49,35 +53,35 @@ class Study(Table):
         order_by="Revision.number", back_populates="study", cascade="all, delete-orphan"
     )
 
-    def restart(self, after: float = 0) -> None:
-        """Have the pipeline look at the study afresh, keeping any earlier place in the queue."""
-        due = time.time() + after
-        self.state, self.failures, self.error, self.settled_at = "receiving", 0, None, None
-        self.due_at = min(self.due_at or due, due)
-        self.generation += 1
+    @property
+    def deliveries(self) -> list["Delivery"]:
+        return [delivery for revision in self.revisions for delivery in revision.deliveries]
 
-    def show(self, result: Result) -> None:
-        self.result = result.model_dump_json()
-        self.rank = max(
-            (b.percentile for b in result.breasts.values() if b.percentile is not None), default=None
+    def has_files(self, session: Session) -> bool:
+        return (
+            session.scalar(select(Instance.id).filter_by(study_id=self.id, removed=False).limit(1))
+            is not None
         )
 
-    def settle(self) -> None:
-        """Start the retention clock, if the study is reported and every report has been delivered."""
-        waiting = any(delivery.due_at for revision in self.revisions for delivery in revision.deliveries)
-        if self.state == "reported" and not waiting:
-            self.settled_at = time.time()
+    def settle(self, now: float) -> None:
+        """Start the retention period, if nothing is left to do, to mend or to deliver."""
+        if self.due_at is None and not self.error and all(row.due_at is None for row in self.deliveries):
+            self.settled_at = now
 
 
 class Instance(Table):
-    __tablename__ = "instances"
+    """A received object. The row outlives the file, and its id is the order of arrival."""
 
-    study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"), index=True)
+    __tablename__ = "instances"
+    __table_args__ = (Index("instances_by_uid", "study_id", "sop_uid"),)
+
+    study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"))
     sop_uid: Mapped[str]
-    digest: Mapped[str]  # of the bytes received
+    digest: Mapped[str]  # of the bytes received; empty if they are unknown
     file: Mapped[str] = mapped_column(unique=True)
     removed: Mapped[bool] = mapped_column(default=False)  # by retention
-    description: Mapped[str]  # an Image, as JSON
+    facts: Mapped[str]  # an Image, as JSON
+    attributes: Mapped[str] = mapped_column(deferred=True, default="{}")  # for reports to copy, as JSON
 
 
 class Revision(Table):
@@ -86,12 +90,12 @@ class Revision(Table):
 
     study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"))
     number: Mapped[int]
-    created_at: Mapped[float] = mapped_column(default=time.time)
-    basis: Mapped[str]  # names the files that were scored
+    created_at: Mapped[float]
+    scored_files: Mapped[str]  # a digest of the exam; empty if scoring kept failing
     complete: Mapped[bool]
-    identity: Mapped[str]  # a digest
-    identity_file: Mapped[str]
-    result: Mapped[str]
+    identity: Mapped[str]  # a digest of whose result it is
+    identity_file: Mapped[str]  # the instance that its report copies the patient from
+    result: Mapped[str]  # as JSON
     report_uid: Mapped[str | None]  # unset until the study is quiet
     report: Mapped[bytes | None] = mapped_column(deferred=True)
     heat_maps: Mapped[bytes] = mapped_column(deferred=True, default=b"[]")  # JSON
@@ -103,20 +107,28 @@ class Revision(Table):
     )
 
 
-class Delivery(Table):
+class IssuedReport(Table):
+    """A report that a PACS may hold. It outlives a deleted study, so that a later report can replace it."""
+
+    __tablename__ = "issued_reports"
+
+    study_uid: Mapped[str] = mapped_column(index=True)
+    number: Mapped[int]  # of its revision
+    series_uid: Mapped[str]  # empty if unknown
+    sop_uid: Mapped[str]  # likewise
+
+
+class Delivery(Work):
     __tablename__ = "deliveries"
     __table_args__ = (
         UniqueConstraint("revision_id", "destination"),
-        Index("deliveries_due", "destination", "due_at", sqlite_where=text("due_at IS NOT NULL")),
-        {"sqlite_autoincrement": True},  # a send in flight must not meet another report under its id
+        due_index("deliveries_due", "destination"),
+        NEVER_REUSE_IDS,  # a send in flight must not meet another report under its id
     )
 
     revision_id: Mapped[int] = mapped_column(ForeignKey("revisions.id"))
     destination: Mapped[str]
-    due_at: Mapped[float | None]  # unset once delivered or withdrawn
     delivered_at: Mapped[float | None]
-    failures: Mapped[int] = mapped_column(default=0)
-    error: Mapped[str | None]
 
     revision: Mapped[Revision] = relationship(back_populates="deliveries")
 
@@ -131,7 +143,7 @@ class Backfill(Table):
 class AuditEvent(Table):
     __tablename__ = "audit"
 
-    time: Mapped[float] = mapped_column(default=time.time)
+    time: Mapped[float]
     action: Mapped[str]
     actor: Mapped[str]
     study_uid: Mapped[str] = mapped_column(index=True, default="")

@@ -11,9 +11,10 @@ from prometheus_client.exposition import choose_encoder
 from fourview.data.result_rows import result_row
 from fourview.data.sheets import write_rows
 from fourview.types import Side
-from fourview_gateway.web.records import AuditRecord, Search, StudyDetail, StudySummary
-from fourview_gateway.web.services import Actor, Gateway
-from fourview_gateway.web.status import Status
+from fourview_gateway.web.audit import AuditRecord
+from fourview_gateway.web.records import Search, StudyDetail, StudySummary
+from fourview_gateway.web.services import Actor, Injected
+from fourview_gateway.web.status import GatewayStatus
 
 router = APIRouter()
 
@@ -38,34 +39,34 @@ async def alive() -> Literal["ok"]:
 
 
 @router.get("/readyz")
-def ready(gateway: Gateway) -> Literal["ready"]:
-    """The models have answered a real request in the last five seconds; otherwise 503."""
+def ready(gateway: Injected) -> Literal["ready"]:
+    """The models answer real requests; otherwise 503."""
     if gateway.health.probe():
         raise HTTPException(503, "the engine cannot score; /api/status says why")
     return "ready"
 
 
 @router.get("/metrics", response_class=Response)
-def metrics(gateway: Gateway, request: Request) -> Response:
+def metrics(gateway: Injected, request: Request) -> Response:
     """Prometheus metrics."""
     encode, media_type = choose_encoder(request.headers.get("accept", ""))
     return Response(encode(gateway.metrics.registry), media_type=media_type)
 
 
 @router.get("/api/status")
-def status(gateway: Gateway) -> Status:
+def status(gateway: Injected) -> GatewayStatus:
     """Models, queues, disk and destinations."""
     return gateway.status()
 
 
 @router.get("/api/studies")
-def list_studies(gateway: Gateway, actor: Actor, search: Annotated[Search, Query()]) -> list[StudySummary]:
+def list_studies(gateway: Injected, actor: Actor, search: Annotated[Search, Query()]) -> list[StudySummary]:
     """One page of studies, each with its current result."""
     return gateway.records.search(search, actor)
 
 
 @router.get("/api/studies.csv", response_class=Response)
-def export_studies(gateway: Gateway, actor: Actor, search: Annotated[Search, Query()]) -> Response:
+def export_studies(gateway: Injected, actor: Actor, search: Annotated[Search, Query()]) -> Response:
     """Every study that matches `q` and `state`, newest first, as CSV."""
 
     def pieces() -> Iterator[str]:
@@ -78,46 +79,46 @@ def export_studies(gateway: Gateway, actor: Actor, search: Annotated[Search, Que
 
 
 @router.post("/api/studies/{study_uid:path}/rescore", status_code=204)
-def rescore_study(gateway: Gateway, actor: Actor, study_uid: str) -> None:
+def rescore_study(gateway: Injected, actor: Actor, study_uid: str) -> None:
     """Score the study again with the current models. A different result is a new revision."""
-    gateway.records.rescore(study_uid, actor)
+    gateway.actions.rescore(study_uid, actor)
 
 
 @router.post("/api/studies/{study_uid:path}/retry", status_code=204)
-def retry_deliveries(gateway: Gateway, actor: Actor, study_uid: str) -> None:
+def retry_deliveries(gateway: Injected, actor: Actor, study_uid: str) -> None:
     """Try the study's undelivered reports now."""
-    gateway.records.retry(study_uid, actor)
+    gateway.actions.retry(study_uid, actor)
 
 
 @router.get("/api/studies/{study_uid:path}")
-def get_study(gateway: Gateway, actor: Actor, study_uid: str) -> StudyDetail:
+def get_study(gateway: Injected, actor: Actor, study_uid: str) -> StudyDetail:
     """The current result, with every revision and delivery."""
     return gateway.records.study(study_uid, actor)
 
 
 @router.delete("/api/studies/{study_uid:path}", status_code=204)
-def delete_study(gateway: Gateway, actor: Actor, study_uid: str) -> None:
+def delete_study(gateway: Injected, actor: Actor, study_uid: str) -> None:
     """Remove the study's images, results and undelivered reports. Its audit record stays."""
-    gateway.records.delete(study_uid, actor)
+    gateway.actions.delete(study_uid, actor)
 
 
 @router.get("/api/audit")
 def audit(
-    gateway: Gateway,
+    gateway: Injected,
     after: Annotated[int, Query(ge=0, lt=2**63)] = 0,
     limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
     study_uid: str | None = None,
 ) -> list[AuditRecord]:
     """What was received, scored, sent and viewed, oldest first, from the id after `after`."""
-    return gateway.records.audit(after, limit, study_uid)
+    return gateway.audit.read(after, limit, study_uid)
 
 
 @router.put("/api/backfills")
 def note_backfill(
-    gateway: Gateway, study_uid: str, pulled: bool = False
+    gateway: Injected, study_uid: str, pulled: bool = False
 ) -> Literal["pull", "wait", "pulled"]:
     """Used by `fourview backfill`: queue a study behind live ones, and remember once it has been pulled."""
-    return gateway.records.backfill(study_uid, pulled)
+    return gateway.actions.note_backfill(study_uid, pulled)
 
 
 def _csv(rows: Iterable[Iterable[object]]) -> str:

@@ -12,9 +12,9 @@ from fourview import __version__
 from fourview.errors import FourviewError
 from fourview.result import RESEARCH_NOTICE
 from fourview_gateway.monitoring.logs import safe_text
+from fourview_gateway.studies.rows import UnknownStudyError
 from fourview_gateway.web import api, console, stow
 from fourview_gateway.web.access import AccessRules
-from fourview_gateway.web.records import UnknownStudyError
 from fourview_gateway.web.server import run_server
 from fourview_gateway.web.services import Services
 

@@ -14,9 +14,9 @@ from fourview.models.scoring import is_demo
 from fourview.result import DEMO_NOTICE, RESEARCH_NOTICE
 from fourview.types import Side
 from fourview_gateway.outbound.pictures import HANGING
-from fourview_gateway.state.tables import State
+from fourview_gateway.studies.decide import State
 from fourview_gateway.web.records import Search
-from fourview_gateway.web.services import Actor, Gateway, Services
+from fourview_gateway.web.services import Actor, Injected, Services
 
 router = APIRouter(include_in_schema=False)
 
@@ -44,7 +44,7 @@ def page(template: str, gateway: Services, status_code: int = 200, **values: Any
 
 
 @router.get("/")
-def worklist(gateway: Gateway, actor: Actor, search: Annotated[Search, Query()]) -> HTMLResponse:
+def worklist(gateway: Injected, actor: Actor, search: Annotated[Search, Query()]) -> HTMLResponse:
     def link(**changes: object) -> str:
         return "/?" + urlencode(search.model_dump(exclude_defaults=True) | changes)
 
@@ -64,7 +64,7 @@ def worklist(gateway: Gateway, actor: Actor, search: Annotated[Search, Query()])
 
 
 @router.get("/studies/{study_uid:path}")
-def study(gateway: Gateway, actor: Actor, study_uid: str) -> HTMLResponse:
+def study(gateway: Injected, actor: Actor, study_uid: str) -> HTMLResponse:
     detail, maps = gateway.records.study(study_uid, actor), gateway.records.heat_maps(study_uid)
     return page(
         "study",
@@ -78,7 +78,7 @@ def study(gateway: Gateway, actor: Actor, study_uid: str) -> HTMLResponse:
 
 
 @router.get("/pictures/{layer}")
-def picture(gateway: Gateway, actor: Actor, layer: str, study_uid: str, file: str) -> Response:
+def picture(gateway: Injected, actor: Actor, layer: str, study_uid: str, file: str) -> Response:
     if layer not in ("image", "heat"):
         raise HTTPException(404)
     grey, heat = gateway.records.picture(study_uid, file, actor)
@@ -87,10 +87,10 @@ def picture(gateway: Gateway, actor: Actor, layer: str, study_uid: str, file: st
 
 
 @router.get("/status")
-def status(gateway: Gateway) -> HTMLResponse:
+def status(gateway: Injected) -> HTMLResponse:
     return page("status", gateway, status=gateway.status(), settings=gateway.settings)
 
 
 @router.get("/docs")
-def api_reference(gateway: Gateway, request: Request) -> HTMLResponse:
+def api_reference(gateway: Injected, request: Request) -> HTMLResponse:
     return page("docs", gateway, api=request.app.openapi())

@@ -10,9 +10,11 @@ from fourview_gateway.inbound.intake import Intake
 from fourview_gateway.monitoring.metrics import Metrics
 from fourview_gateway.settings import Settings
 from fourview_gateway.state.spool import Spool
-from fourview_gateway.studies.health import EngineHealth
+from fourview_gateway.studies.actions import Actions
+from fourview_gateway.studies.engine_health import EngineHealth
+from fourview_gateway.web.audit import AuditLog
 from fourview_gateway.web.records import Records
-from fourview_gateway.web.status import Status
+from fourview_gateway.web.status import GatewayStatus
 
 
 @dataclass(frozen=True)
@@ -21,9 +23,11 @@ class Services:
     spool: Spool
     intake: Intake
     records: Records
+    actions: Actions
+    audit: AuditLog
     health: EngineHealth
     metrics: Metrics
-    status: Callable[[], Status]
+    status: Callable[[], GatewayStatus]
 
 
 async def _services(request: Request) -> Services:
@@ -35,5 +39,5 @@ async def _actor(request: Request) -> str:
     return f"http@{request.client.host if request.client else 'unknown'}"
 
 
-Gateway = Annotated[Services, Depends(_services)]
+Injected = Annotated[Services, Depends(_services)]
 Actor = Annotated[str, Depends(_actor)]

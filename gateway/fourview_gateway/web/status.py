@@ -10,9 +10,14 @@ from sqlalchemy import func, select
 
 from fourview.models.card import Card
 from fourview.types import Frozen
-from fourview_gateway.state.queue import StudyQueue
+from fourview_gateway.clock import Clock
+from fourview_gateway.settings import Settings
+from fourview_gateway.state.backlog import read_backlog
+from fourview_gateway.state.database import Database
+from fourview_gateway.state.spool import Spool
 from fourview_gateway.state.tables import Delivery, Study
-from fourview_gateway.studies.pipeline import Pipeline
+from fourview_gateway.studies.decide import SET_ASIDE
+from fourview_gateway.studies.engine_health import EngineHealth
 
 
 class QueueStatus(Frozen):
@@ -20,40 +25,46 @@ class QueueStatus(Frozen):
     oldest_seconds: float
 
 
-class Status(Frozen):
+class GatewayStatus(Frozen):
     engine_fault: str | None
     models: list[Card]
     queues: dict[str, QueueStatus]
+    failing: int  # studies that are being tried again
     set_aside: int
     undelivered: dict[str, int]  # by destination
     disk_free_bytes: int
     accepting: bool
 
 
-def read_status(pipeline: Pipeline, queue: StudyQueue) -> Status:
-    waiting = (
-        select(Delivery.destination, func.count())
-        .where(Delivery.due_at.is_not(None))
-        .group_by(Delivery.destination)
-    )
-    with pipeline.database.read() as session:
-        depths = {name: queue.depth(session, name == "backfill") for name in ("live", "backfill")}
-        return Status(
-            engine_fault=pipeline.health.fault,
-            models=list(pipeline.health.engine.cards.values()),
-            queues={
-                name: QueueStatus(studies=count, oldest_seconds=age) for name, (count, age) in depths.items()
-            },
-            set_aside=session.scalar(select(func.count()).where(Study.state == "set_aside")) or 0,
-            undelivered=dict.fromkeys(pipeline.outbox.destinations, 0) | dict(session.execute(waiting).all()),
-            disk_free_bytes=pipeline.spool.free_bytes(),
-            accepting=pipeline.spool.has_room() and not queue.is_full(session, backfill=False),
-        )
+@dataclass(frozen=True)
+class StatusReader:
+    settings: Settings
+    database: Database
+    spool: Spool
+    health: EngineHealth
+    clock: Clock
+
+    def read(self) -> GatewayStatus:
+        waiting = select(Delivery.destination, func.count()).where(Delivery.due_at.is_not(None))
+        undelivered = {destination.name: 0 for destination in self.settings.destinations}
+        failing = select(func.count()).where(Study.due_at.is_not(None), Study.failures > 0)
+        with self.database.read() as session:
+            live, backfill = (read_backlog(session, self.clock(), backfill) for backfill in (False, True))
+            return GatewayStatus(
+                engine_fault=self.health.fault,
+                models=list(self.health.engine.cards.values()),
+                queues={"live": QueueStatus(**live._asdict()), "backfill": QueueStatus(**backfill._asdict())},
+                failing=session.scalar(failing) or 0,
+                set_aside=session.scalar(select(func.count()).where(Study.state == SET_ASIDE)) or 0,
+                undelivered=undelivered | dict(session.execute(waiting.group_by(Delivery.destination)).all()),
+                disk_free_bytes=self.spool.free_bytes(),
+                accepting=self.spool.has_room() and live.studies < self.settings.max_queue,
+            )
 
 
 @dataclass(eq=False)
 class StatusCollector(Collector):
-    read: Callable[[], Status]
+    read: Callable[[], GatewayStatus]
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         status = self.read()
@@ -61,6 +72,7 @@ class StatusCollector(Collector):
             ("engine_up", "Whether the last inference succeeded", not status.engine_fault),
             ("accepting", "Whether new studies are taken", status.accepting),
             ("disk_free_bytes", "Free space in the state folder", status.disk_free_bytes),
+            ("failing_studies", "Studies that have failed, and are being tried again", status.failing),
             ("set_aside_studies", "Studies that kept failing", status.set_aside),
         ):
             yield GaugeMetricFamily(f"fourview_{name}", documentation, float(value))

@@ -15,7 +15,7 @@ from fourview.dicom.file import data_set
 from fourview.dicom.image import Image
 from fourview_gateway.monitoring.logs import error_comment
 from fourview_gateway.state.spool import OutOfResourcesError, RefusedError, Transfer
-from fourview_gateway.web.services import Actor, Gateway, Services
+from fourview_gateway.web.services import Actor, Injected, Services
 
 router = APIRouter()
 
@@ -25,7 +25,7 @@ _CHUNK = 2**20  # gathered before each hop to a thread
 @router.post("/dicom-web/studies")
 @router.post("/dicom-web/studies/{study_uid}")
 async def store_instances(
-    gateway: Gateway, actor: Actor, request: Request, study_uid: str | None = None
+    gateway: Injected, actor: Actor, request: Request, study_uid: str | None = None
 ) -> JSONResponse:
     """Store the parts of a `multipart/related; type="application/dicom"` body."""
     media_type, options = parse_options_header(request.headers.get("content-type"))

@@ -2,11 +2,12 @@ import io
 from dataclasses import replace
 
 import pytest
-from pydicom import DataElement, config, dcmread, uid
+from pydicom import DataElement, config, dcmread
 
-from fourview.dicom.describe import describe
+from fourview.dicom.describe import read_header
 from fourview.models.scoring import score_study
 from fourview_gateway.outbound.report import read_scores, write_report
+from fourview_gateway.state.facts import REQUIRED_ATTRIBUTES, read_facts
 from tests.support.commands import dicom_errors, run
 from tests.support.forms import write_form
 from tests.support.phantoms import changed, exam, save
@@ -14,10 +15,12 @@ from tests.support.phantoms import changed, exam, save
 
 @pytest.fixture
 def report(engine, loader, tmp_path):
-    def report(paths, edit=lambda result: result, predecessor=None):
-        images = [replace(describe(path), arrival=i) for i, path in enumerate(paths)]
+    def report(paths, edit=lambda result: result, predecessors=()):
+        facts = [read_facts(path, *read_header(path)) for path in paths]
+        images = [replace(found.image, arrival=i) for i, found in enumerate(facts)]
         result = edit(score_study(images[0].study_uid, images, engine, loader))
-        (tmp_path / "report.dcm").write_bytes(write_report(result, images, images[-1], predecessor).file)
+        written = write_report(result, images, images[-1], facts[-1].attributes, predecessors)
+        (tmp_path / "report.dcm").write_bytes(written.file)
         return tmp_path / "report.dcm", result
 
     return report
@@ -26,7 +29,7 @@ def report(engine, loader, tmp_path):
 @pytest.mark.parametrize("count", [4, 3, 1])
 def test_valid_whatever_was_scored(report, count, tmp_path):
     paths = save(list(exam("L").values())[:count], tmp_path)
-    path, result = report(paths, predecessor=report(paths)[0].read_bytes())
+    path, result = report(paths, predecessors=[("1.2.3", "1.2.3.1"), ("1.2.4", "1.2.4.1")])
     assert dicom_errors(path) == []
     document, dump = dcmread(path), run("dsrdump", "+Pl", "+Pc", path)
     assert read_scores(document) == {side: breast.score for side, breast in result.breasts.items()}
@@ -39,27 +42,35 @@ def test_valid_whatever_was_scored(report, count, tmp_path):
     assert ("no usable" in dump.stdout) == (count < 4)
 
 
-def test_valid_for_a_study_without_a_mammogram(report, tmp_path):
-    path, _ = report(
-        save(
-            [changed(exam()["LCC"], SOPClassUID=uid.XRayRadiationDoseSRStorage, AccessionNumber=None)],
-            tmp_path,
-        )
-    )
+def test_valid_for_a_study_without_a_usable_image(report, tmp_path):
+    raw = changed(exam()["LCC"], PresentationIntentType="FOR PROCESSING", AccessionNumber=None)
+    path, _ = report(save([raw], tmp_path))
     assert dicom_errors(path) == []
-    assert "not a mammogram" in run("dsrdump", "+Pl", path).stdout
+    assert "FOR PROCESSING image" in run("dsrdump", "+Pl", path).stdout
 
 
-def test_only_a_calibrated_score_is_a_probability_of_cancer(report, tmp_path):
+def test_a_platt_fit_gives_its_threshold_and_prevalence_but_no_probability_of_cancer(report, tmp_path):
     def calibrated(result):
-        breasts = {
-            side: breast.model_copy(update={"calibrated": True}) for side, breast in result.breasts.items()
-        }
+        fit = {"calibrated": True, "prevalence": 0.375}
+        breasts = {side: breast.model_copy(update=fit) for side, breast in result.breasts.items()}
         return result.model_copy(update={"breasts": breasts})
 
     path, _ = report(save(list(exam().values()), tmp_path), calibrated)
-    assert dicom_errors(path) == []
-    assert run("dsrdump", "+Pc", path).stdout.count('(111047,DCM,"Probability of cancer")') == 2
+    dump = run("dsrdump", "+Pc", path).stdout
+    assert dicom_errors(path) == [] and "111047" not in dump
+    assert dump.count('"Operating point")="0.5"') == dump.count('calibration data")="37.5"') == 2
+
+
+def test_every_copied_attribute_is_the_images(report, tmp_path):
+    values = {
+        "IssuerOfPatientID": "NORTH",
+        "StudyDescription": "Screening",
+        "ReferringPhysicianName": "Made^Up",
+    }
+    image = changed(exam()["LCC"], PatientBirthDate="19600101", AccessionNumber="A1", StudyID="77", **values)
+    document = dcmread(report(save([image], tmp_path))[0])
+    for keyword in (*REQUIRED_ATTRIBUTES, *values):
+        assert document[keyword].value == image[keyword].value != ""
 
 
 @pytest.mark.parametrize("form", ["plain", "implicit"])

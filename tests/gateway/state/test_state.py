@@ -6,7 +6,8 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from fourview.errors import FourviewError
-from fourview_gateway.state.database import DATABASE_FILE, Database
+from fourview_gateway.state.database import Database
+from fourview_gateway.state.sqlite import DATABASE_FILE
 from fourview_gateway.state.tables import Table
 from tests.support import service
 from tests.support.phantoms import exam

@@ -1,235 +1,168 @@
 """Timing, revisions and retention."""
 
 import copy
-import time
 
 import pytest
-from pydicom import dcmread, uid
+from pydicom import dcmread
 
 from fourview.types import View
 from fourview_gateway.outbound.report import read_scores
-from tests.support.archives import Archive
-from tests.support.commands import wait_for
-from tests.support.engines import Faulty
 from tests.support.forms import write_form
-from tests.support.phantoms import changed, exam, rejection_note, retake
+from tests.support.phantoms import changed, dose_report, exam, rejection_note, retake
+from tests.support.results import NO_SCORES, flagged, predecessors, scores, used
+from tests.support.stepped import HOUR
 
 
-def scores(study):
-    return {side: breast["score"] for side, breast in study["breasts"].items()}
-
-
-def test_interleaved_studies_with_one_association_an_image(start, archive):
-    gateway = start(destinations=[archive.address], incomplete_seconds=300)
+def test_interleaved_studies_with_one_association_an_image(gateway, archive):
     left, right = exam("L"), exam("R")
     for view in View:
         uids = gateway.send(left[view]), gateway.send(right[view])
-    archive.wait(2)
+        gateway.run(60)
     reports = {report.StudyInstanceUID: report for report in archive.reports}
     for study_uid, side in zip(uids, "LR", strict=True):
-        study = gateway.wait(study_uid)
-        assert (study["status"], study["revision"]) == ("scored", 1)
-        assert [name for name, breast in study["breasts"].items() if breast["flagged"]] == [side]
+        study = gateway.study(study_uid)
+        assert (study["status"], study["revision"], flagged(study)) == ("scored", 1, side)
         assert read_scores(reports[study_uid]) == scores(study)
 
 
-def test_a_complete_exam_is_shown_at_once_but_delivered_only_when_quiet(start, archive):
-    gateway = start(destinations=[archive.address], quiet_seconds=300)
-    study = gateway.wait(gateway.send(*exam().values()), status="scored")
-    time.sleep(0.7)
-    assert gateway.study(study["study_uid"])["state"] == "scored" and not archive.reports
+def test_a_complete_exam_is_shown_at_once_but_delivered_only_when_quiet(gateway, archive):
+    study_uid = gateway.send(*exam().values())
+    assert gateway.settled(study_uid, 0.3)["status"] == "scored"
+    assert gateway.settled(study_uid, 4.5)["state"] == "scored" and not archive.reports
+    assert gateway.settled(study_uid, 0.3)["state"] == "reported" and len(archive.reports) == 1
 
 
-def test_an_incomplete_exam_waits_and_is_then_scored(start):
-    gateway = start(incomplete_seconds=2)
-    sent = time.monotonic()
+def test_an_incomplete_exam_waits_and_is_then_scored(gateway):
     study_uid = gateway.send(*list(exam().values())[:3])
-    study = gateway.wait(study_uid, status="partial")
-    assert time.monotonic() - sent >= 2
-    assert study["breasts"]["R"]["reason"] == "no usable RMLO image"
+    waiting = gateway.settled(study_uid, 299)
+    assert (waiting["status"], len(waiting["views"])) == ("pending", 3)
+    study = gateway.settled(study_uid, 2)
+    assert (study["status"], study["breasts"]["R"]["reason"]) == ("partial", "no usable RMLO image")
 
 
-def test_implants_wait_for_their_displaced_views(start):
-    gateway = start(incomplete_seconds=300)
+def test_implants_wait_for_their_displaced_views(gateway):
     images = [changed(image, BreastImplantPresent="YES") for image in exam().values()]
-    study_uid = gateway.send(*images)
-    assert (
-        wait_for(lambda: len((study := gateway.study(study_uid))["skipped"]) == 4 and study)["status"]
-        == "pending"
-    )
-    gateway.send(*(changed(retake(image), SeriesDescription=f"{image.ViewPosition} ID") for image in images))
-    study = gateway.wait(study_uid)
+    study = gateway.settled(gateway.send(*images), 60)
+    assert (study["status"], len(study["skipped"])) == ("pending", 4)
+    displaced = [changed(retake(image), SeriesDescription=f"{image.ViewPosition} ID") for image in images]
+    study = gateway.settled(gateway.send(*displaced))
     assert (study["status"], study["revision"], len(study["notes"])) == ("scored", 1, 2)
 
 
 def test_a_later_image_makes_a_revision_that_names_its_predecessor(gateway, archive):
     images = exam()
-    study_uid = gateway.send(*images.values())
-    first = archive.wait()
-    gateway.send(retake(images["RCC"], "R"), retake(images["RMLO"], "R"))
-    second = archive.wait(2)
-    named = second.PredecessorDocumentsSequence[0].ReferencedSeriesSequence[0].ReferencedSOPSequence[0]
-    assert named.ReferencedSOPInstanceUID == first.SOPInstanceUID
-    assert read_scores(second) == scores(gateway.wait(study_uid))
+    gateway.settled(gateway.send(*images.values()))
+    study = gateway.settled(gateway.send(retake(images["RCC"], "R"), retake(images["RMLO"], "R")))
+    first, second = archive.reports
+    assert predecessors(second) == [first.SOPInstanceUID]
+    assert read_scores(second) == scores(study)
     assert read_scores(first)["R"] < 0.5 < read_scores(second)["R"]
 
 
 def test_what_does_not_change_the_exam_makes_no_revision(gateway, archive, tmp_path):
     images = exam()
-    study_uid = gateway.send(*images.values())
-    report = archive.wait()
-    gateway.send(*images.values(), report)
+    study_uid = gateway.settled(gateway.send(*images.values()))["study_uid"]
+    gateway.send(*images.values(), *archive.reports)
     assert len(gateway.files()) == 4
     assert gateway.study(study_uid)["state"] == "reported"
 
-    gateway.send(dcmread(write_form("jpeg-2000", images["LCC"], tmp_path / "copy")))
-    gateway.send(changed(retake(images["LCC"]), SOPClassUID=uid.XRayRadiationDoseSRStorage))
-    study = gateway.wait(study_uid)
-    assert (study["revision"], len(study["skipped"]), len(archive.reports)) == (1, 1, 1)
+    gateway.send(dose_report(images["LCC"]))
+    assert gateway.study(study_uid)["status"] == "scored"
+    study = gateway.settled(gateway.send(dcmread(write_form("jpeg-2000", images["LCC"], tmp_path / "copy"))))
+    assert (study["state"], study["revision"], len(study["skipped"])) == ("reported", 1, 1)
+    assert len(archive.reports) == 1
+
+
+def test_a_dose_report_that_lands_during_the_inference_does_not_repeat_it(start, engine, monkeypatch):
+    gateway, images, infer, calls = start(), exam(), engine.infer, []
+
+    def interrupted(*request):
+        calls.append(gateway.send(dose_report(images["LCC"])))
+        return infer(*request)
+
+    monkeypatch.setattr(engine, "infer", interrupted)
+    study = gateway.settled(gateway.send(*images.values()))
+    assert (study["state"], len(study["skipped"]), len(calls)) == ("reported", 1, 1)
 
 
 def test_other_pixels_under_the_same_uid_are_kept_and_flagged(gateway):
     images = exam()
-    study_uid = gateway.wait(gateway.send(*images.values()))["study_uid"]
-    gateway.send(changed(retake(images["LCC"], "L"), SOPInstanceUID=images["LCC"].SOPInstanceUID))
-    study = gateway.wait(study_uid, revision=2)
-    assert len(study["views"]["LCC"]) == 2 and "different images" in study["notes"][0]
+    gateway.settled(gateway.send(*images.values()))
+    other = changed(retake(images["LCC"], "L"), SOPInstanceUID=images["LCC"].SOPInstanceUID)
+    study = gateway.settled(gateway.send(other))
+    assert (study["revision"], len(study["views"]["LCC"])) == (2, 2)
+    assert "different images" in study["notes"][0]
 
 
-def test_corrected_sides_win(start):
-    gateway = start(incomplete_seconds=300)
+def test_sides_corrected_under_the_same_uids_win(gateway):
     images = list(exam("L").values())
-    study_uid = gateway.wait(gateway.send(*images))["study_uid"]
+    gateway.settled(gateway.send(*images))
     swapped = [copy.deepcopy(image) for image in images]
     for image in swapped:
         changed(image, ImageLaterality="R" if image.ImageLaterality == "L" else "L", PatientOrientation=None)
-    gateway.send(*swapped)
-    assert gateway.wait(study_uid)["breasts"]["R"]["flagged"]
-    gateway.send(*images)
-    assert gateway.wait(study_uid)["breasts"]["L"]["flagged"]
-
-
-def test_a_corrected_patient_gets_a_new_report(start, archive):
-    gateway = start(destinations=[archive.address], incomplete_seconds=300)
-    images = exam().values()
-    gateway.send(*images)
-    archive.wait()
-    study_uid = gateway.send(*(changed(image, PatientID="RIGHT-ONE") for image in images))
-    assert archive.wait(2).PatientID == gateway.study(study_uid)["patient_id"] == "RIGHT-ONE"
+    assert flagged(gateway.settled(gateway.send(*swapped))) == "R"
+    assert flagged(gateway.settled(gateway.send(*images))) == "L"
 
 
 @pytest.mark.parametrize(
-    ("keyword", "value"), [("PatientName", "Right^Name"), ("PatientBirthDate", "19600101")]
+    ("keyword", "value"),
+    [("PatientID", "RIGHT-ONE"), ("PatientName", "Right^Name"), ("PatientBirthDate", "19600101")],
 )
-def test_a_corrected_name_or_birth_date_gets_a_new_report(gateway, archive, keyword, value):
+def test_a_patient_corrected_under_the_same_uids_gets_a_new_report(gateway, archive, keyword, value):
     images = exam().values()
-    study_uid = gateway.send(*images)
-    archive.wait()
-    gateway.send(*(changed(image, **{keyword: value}) for image in images))
-    gateway.wait(study_uid)
-    assert archive.wait(2)[keyword].value == value
+    gateway.settled(gateway.send(*images))
+    study = gateway.settled(gateway.send(*(changed(image, **{keyword: value}) for image in images)))
+    assert archive.reports[1][keyword].value == value
+    assert archive.reports[1].PatientID == study["patient_id"]
 
 
-def test_a_rejected_image_leaves_the_exam_and_its_score_is_withdrawn_at_once(start):
-    gateway = start(incomplete_seconds=300)
+def test_a_rejected_image_leaves_the_exam_and_its_score_is_withdrawn_at_once(gateway):
     images = exam("L")
-    study_uid = gateway.wait(gateway.send(*images.values()))["study_uid"]
+    study_uid = gateway.settled(gateway.send(*images.values()))["study_uid"]
     gateway.send(rejection_note(images["LCC"]))
-    assert scores(gateway.wait(study_uid, status="pending")) == {"L": None, "R": None}
+    assert scores(gateway.study(study_uid)) == scores(gateway.settled(study_uid, 60)) == NO_SCORES
     gateway.send(better := retake(images["LCC"]))
-    assert [image["sop_uid"] for image in gateway.wait(study_uid)["views"]["LCC"]] == [better.SOPInstanceUID]
+    assert used(gateway.settled(study_uid))["LCC"] == {better.SOPInstanceUID}
 
 
-def test_images_go_after_delivery_and_never_before(start):
-    archive = Archive()
-    gateway = start(destinations=[archive.address], retention_hours=0)
+def test_images_go_after_delivery_and_never_before(start, archive):
+    archive.status = 0xA700
+    gateway = start(retention_hours=0)
     study_uid = gateway.send(*exam().values())
-    wait_for(lambda: gateway.wait(study_uid)["revisions"][0]["deliveries"][0]["failures"] >= 3)
+    assert gateway.settled(study_uid, 60)["revisions"][0]["deliveries"][0]["failures"] >= 3
     assert len(gateway.files()) == 4
-    with archive:
-        assert gateway.wait(study_uid, images_removed=True)["status"] == "scored"
-    assert not gateway.files()
+    archive.status = 0
+    study = gateway.settled(study_uid)
+    assert (study["images_removed"], study["status"], gateway.files()) == (True, "scored", [])
 
 
-def test_after_retention(start, archive):
-    gateway = start(destinations=[archive.address], retention_hours=0)
+def test_after_retention(gateway, archive):
     images = exam("L")
     study_uid = gateway.send(*images.values())
-    before = gateway.wait(study_uid, images_removed=True)
+    before = gateway.settled(study_uid, 73 * HOUR)
+    assert before["images_removed"]
 
-    gateway.send(retake(images["LCC"]), retake(images["LMLO"]))
-    late = gateway.wait(study_uid, images_removed=True)
+    late = gateway.settled(gateway.send(retake(images["LCC"]), retake(images["LMLO"])), 73 * HOUR)
     assert (late["revision"], late["breasts"]) == (1, before["breasts"])
     assert ["after retention" in image["reason"] for image in late["skipped"]] == [True, True]
 
-    gateway.send(*images.values())
-    assert gateway.wait(study_uid, images_removed=True)["revision"] == 1
+    assert gateway.settled(gateway.send(*images.values()), 73 * HOUR)["revision"] == 1
 
-    gateway.send(rejection_note(images["LCC"]))
-    assert read_scores(archive.wait(2))["L"] is None
+    gateway.settled(gateway.send(rejection_note(images["LCC"])))
+    assert read_scores(archive.reports[1])["L"] is None
 
 
 def test_a_study_sent_again_slowly_after_retention_is_scored_whole(start):
-    gateway = start(retention_hours=0, incomplete_seconds=300)
-    images = exam()
-    study_uid = gateway.send(*images.values())
-    gateway.wait(study_uid, images_removed=True)
+    gateway, images = start(retention_hours=0), exam()
+    study_uid = gateway.settled(gateway.send(*images.values()))["study_uid"]
     gateway.send(retake(images["LCC"], "L"), retake(images["LMLO"], "L"))
-    time.sleep(1.5)
-    gateway.send(*images.values())
-    assert gateway.wait(study_uid, revision=2)["breasts"]["L"]["flagged"]
-
-
-def test_an_outage_of_the_engine_loses_nothing_and_sets_nothing_aside(start, engine):
-    faulty = Faulty(engine)
-    gateway = start(faulty, longest_retry_seconds=0.01)
-    faulty.down = True
-    study_uid = gateway.send(*exam().values())
-    wait_for(lambda: gateway.http.get("/readyz").status_code == 503)
-    time.sleep(1)
-    assert gateway.study(study_uid)["status"] == "pending"
-    faulty.down = False
-    assert gateway.wait(study_uid)["status"] == "scored"
-
-
-def test_a_study_that_keeps_failing_is_set_aside_and_blocks_nothing(start, engine, archive):
-    faulty = Faulty(engine)
-    faulty.poisoned = True
-    gateway = start(faulty, destinations=[archive.address], longest_retry_seconds=0.05)
-    failing, sound = gateway.send(*exam("L").values()), gateway.send(*exam().values())
-    assert gateway.wait(sound)["status"] == "scored"
-    study = gateway.wait(failing, state="set_aside")
-    assert study["status"] == "not_scored" and "no finite score" in study["error"] and study["demo"]
-    archive.wait(2)
-    faulty.poisoned = False
-    gateway.http.post(f"/api/studies/{failing}/rescore")
-    assert gateway.wait(failing)["status"] == "scored"
-
-
-def test_a_stray_image_of_another_patient_never_lends_its_name(gateway, archive):
-    images = exam("L")
-    study_uid = gateway.wait(gateway.send(*images.values()))["study_uid"]
-    gateway.send(stray := changed(retake(images["RCC"]), PatientID="OTHER"))
-    assert gateway.wait(study_uid)["status"] == "not_scored"
-    gateway.send(rejection_note(stray))
-    study = gateway.wait(study_uid)
-    assert (study["status"], study["patient_id"]) == ("scored", "SECRET-ID")
-    wait_for(lambda: archive.reports[-1].InstanceNumber == 3)
-    assert {report.PatientID for report in archive.reports} == {"SECRET-ID"}
-
-
-def test_a_withdrawn_score_is_not_shown_while_the_engine_is_down(start, engine):
-    gateway, images = start(faulty := Faulty(engine)), exam()
-    study_uid = gateway.wait(gateway.send(*images.values()))["study_uid"]
-    faulty.down = True
-    gateway.services.health.probe(afresh=True)
-    gateway.send(rejection_note(images["LCC"]))
-    assert scores(gateway.study(study_uid)) == {"L": None, "R": None}
+    assert gateway.settled(study_uid, 60)["status"] == "scored"
+    study = gateway.settled(gateway.send(*images.values()))
+    assert (study["revision"], flagged(study)) == (2, "L")
 
 
 def test_part_of_a_study_sent_again_after_retention_does_not_replace_its_result(start):
-    gateway, images = start(retention_hours=0, incomplete_seconds=2, quiet_seconds=1), exam()
-    study_uid = gateway.send(retake(images["LCC"], "L"), *images.values())
-    before = gateway.wait(study_uid, images_removed=True)
-    gateway.send(*images.values())
-    assert gateway.wait(study_uid, images_removed=True)["breasts"] == before["breasts"]
+    gateway, images = start(retention_hours=0), exam()
+    before = gateway.settled(gateway.send(retake(images["LCC"], "L"), *images.values()))
+    assert before["images_removed"] and flagged(before) == "L"
+    assert gateway.settled(gateway.send(*images.values()))["breasts"] == before["breasts"]

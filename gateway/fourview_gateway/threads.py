@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 _LONGEST_PAUSE = 5
 
 
-class Workers:
+class Threads:
     def __init__(self) -> None:
         self.stopping = threading.Event()
         self._threads: list[threading.Thread] = []

@@ -1,7 +1,6 @@
 """Remove a study's images a set time after its last delivery, and never before."""
 
 import logging
-import time
 from pathlib import Path
 
 from sqlalchemy import select
@@ -14,15 +13,15 @@ log = logging.getLogger(__name__)
 _BATCH = 20
 
 
-def remove_expired(database: Database, folder: Path, hours: float) -> int:
-    """Returns how many studies lost their images. Results and reports stay."""
-    expired = select(Study).where(Study.settled_at <= time.time() - 3600 * hours).limit(_BATCH)
+def remove_expired(database: Database, folder: Path, hours: float, now: float) -> int:
+    """Return how many studies lost their images. Facts, results and reports stay."""
+    expired = select(Study).where(Study.settled_at <= now - 3600 * hours).limit(_BATCH)
     with database.write() as session:
-        studies = session.scalars(expired).all()
+        studies = session.scalars(expired.with_for_update(skip_locked=True)).all()
         for study in studies:
             remove_files(study, folder)  # first: it frees the room that the commit may need
             study.settled_at = None
-            session.add(AuditEvent(action="expired", actor="gateway", study_uid=study.uid))
+            session.add(AuditEvent(time=now, action="expired", actor="gateway", study_uid=study.uid))
             log.info("study %d: images removed", study.id)
     return len(studies)
 

@@ -1,0 +1,145 @@
+"""Format 2: leases, all of an object's facts in its row, a result stored once, and the issued reports."""
+
+import io
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import context, op
+from pydicom import Dataset, dcmread
+
+from fourview.dicom.describe import describe_header, read_header
+from fourview.dicom.image import Image
+from fourview_gateway.state.facts import Attributes, dump_image, identity_digest, parse_image, read_attributes
+
+revision = "0002"
+down_revision = "0001"
+
+_SELECTION = ("study_uid", "views", "skipped", "notes")
+
+
+def upgrade() -> None:
+    _change_tables()
+    for study_id in _run("SELECT id FROM studies").scalars().all():
+        _convert_study(_run("SELECT * FROM studies WHERE id = :id", id=study_id).one())
+    _number_deleted_studies()
+
+
+def _change_tables() -> None:
+    for table, old, new in (
+        ("studies", "generation", "version"),
+        ("studies", "result", "selection"),
+        ("instances", "description", "facts"),
+        ("revisions", "basis", "scored_files"),
+    ):
+        op.alter_column(table, old, new_column_name=new)
+    for table in ("studies", "deliveries"):
+        op.add_column(table, sa.Column("lease", sa.String()))
+        op.add_column(table, sa.Column("leased_until", sa.Double()))
+    op.add_column("studies", sa.Column("conflict", sa.String()))
+    op.add_column("studies", sa.Column("failing_since", sa.Double()))
+    op.add_column("studies", sa.Column("arrivals", sa.Integer(), nullable=False, server_default="0"))
+    op.add_column("studies", sa.Column("in_doubt", sa.Boolean(), nullable=False, server_default=sa.false()))
+    op.add_column("studies", sa.Column("rescore", sa.Boolean(), nullable=False, server_default=sa.false()))
+    op.add_column("instances", sa.Column("attributes", sa.String(), nullable=False, server_default="{}"))
+    op.drop_index("ix_instances_study_id", "instances")
+    op.create_index("instances_by_uid", "instances", ["study_id", "sop_uid"])
+    op.create_table(
+        "issued_reports",
+        sa.Column("id", sa.Integer(), primary_key=True),
+        sa.Column("study_uid", sa.String(), nullable=False, index=True),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("series_uid", sa.String(), nullable=False),
+        sa.Column("sop_uid", sa.String(), nullable=False),
+    )
+
+
+def _convert_study(study: Any) -> None:
+    revisions = _run(
+        "SELECT id, number, identity_file, result, report_uid, report FROM revisions"
+        " WHERE study_id = :id ORDER BY number",
+        id=study.id,
+    ).all()
+    last_report = Dataset()
+    for issued in (row for row in revisions if row.report_uid):
+        last_report = dcmread(io.BytesIO(issued.report))
+        _add_issued(study.uid, issued.number, str(last_report.SeriesInstanceUID), issued.report_uid)
+
+    identities = _convert_instances(study, last_report)
+    for row in revisions:
+        identity = identities[row.identity_file]
+        _run("UPDATE revisions SET identity = :identity WHERE id = :id", id=row.id, identity=identity)
+    for row in revisions[:-1]:
+        _run(
+            "UPDATE deliveries SET due_at = NULL, error = :why WHERE revision_id = :id AND due_at > 0",
+            id=row.id,
+            why=f"replaced by revision {revisions[-1].number}",
+        )
+
+    shown = json.loads(study.selection)
+    is_in_revision = revisions and shown == json.loads(revisions[-1].result)
+    lacks_report = not (revisions and revisions[-1].report_uid)  # format 1 could set such a study aside
+    _run(
+        "UPDATE studies SET selection = :selection, arrivals = :arrivals, in_doubt = :in_doubt,"
+        " due_at = :due_at WHERE id = :id",
+        id=study.id,
+        selection="" if is_in_revision else json.dumps({name: shown[name] for name in _SELECTION}),
+        arrivals=len(identities),
+        in_doubt=study.state == "receiving",
+        due_at=study.due_at or (study.last_image_at if lacks_report else None),
+    )
+
+
+def _convert_instances(study: Any, last_report: Dataset) -> dict[str, str]:
+    """Add each object's patient from its file or, after retention, from the report. Return their digests."""
+
+    def read(header: Dataset) -> tuple[Attributes, Image]:
+        return read_attributes(header), describe_header(Path(), header)
+
+    reported, digests = read(last_report), {}
+    for row in _run("SELECT * FROM instances WHERE study_id = :id", id=study.id).all():
+        image, path = parse_image(row.facts), context.config.attributes["folder"] / "images" / row.file
+        attributes: Attributes = {}
+        found = None
+        if path.exists():
+            attributes, found = read(read_header(path)[0])
+            image = replace(image, modality=found.modality, exposed_at=found.exposed_at)
+        elif image.patient_id == reported[1].patient_id:
+            attributes, found = reported
+        if found:
+            image = replace(image, identity=found.identity)
+        _run(
+            "UPDATE instances SET facts = :facts, attributes = :attributes WHERE id = :id",
+            id=row.id,
+            facts=dump_image(image),
+            attributes=json.dumps(attributes),
+        )
+        digests[row.file] = identity_digest(image)
+    return digests
+
+
+def _number_deleted_studies() -> None:
+    """Only the audit record still knows how many revisions a deleted study had."""
+    scored = _run(
+        "SELECT study_uid, detail FROM audit WHERE action = 'scored'"
+        " AND study_uid NOT IN (SELECT uid FROM studies)"
+    )
+    for event in scored.all():
+        _add_issued(event.study_uid, int(re.findall(r"\d+", event.detail)[0]), "", "")
+
+
+def _add_issued(study_uid: str, number: int, series_uid: str, sop_uid: str) -> None:
+    _run(
+        "INSERT INTO issued_reports (study_uid, number, series_uid, sop_uid) VALUES (:a, :b, :c, :d)",
+        a=study_uid,
+        b=number,
+        c=series_uid,
+        d=sop_uid,
+    )
+
+
+def _run(statement: str, **values: object) -> sa.CursorResult[Any]:
+    return op.get_bind().execute(sa.text(statement), values)
