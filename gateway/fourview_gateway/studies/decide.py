@@ -192,7 +192,8 @@ def _review(study: StudyFacts, cards: Cards, timing: Timing, now: float) -> Deco
     if mishap:
         scored = Scored(unscored(selection, f"scoring keeps failing: {trouble}", is_demo(cards)), [])
     elif revision and (standing := revisions.outlasts_retention(revision.result, exam, study.images, cards)):
-        if same_patient and until and exam.images:  # keep the new files: the rest may be on its way again
+        has_files = any(image.view and not image.unavailable for image in study.images)
+        if same_patient and until and has_files:  # keep those: the rest may be on its way again
             return Keep("receiving", until, standing, exam)
         if same_patient:
             return _keep(study, revision, standing, timing, now, exam)

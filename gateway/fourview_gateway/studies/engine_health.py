@@ -2,7 +2,7 @@
 
 import logging
 import threading
-import time
+from time import monotonic
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -34,14 +34,14 @@ class EngineHealth:
     @property
     def fault(self) -> str | None:
         """Return why the engine cannot score, as far as is known without asking it."""
-        now = time.monotonic()
+        now = monotonic()
         silent_since = max(min([*self._requests.values()], default=now), self._known_at)
         return self._fault or ("the engine does not answer" if now - silent_since > HUNG_SECONDS else None)
 
     def probe(self, afresh: bool = False, patience: float | None = _PATIENCE_SECONDS) -> str | None:
         """Have the models score their canaries, unless their state is known well enough. Return the fault."""
         with self._lock:
-            is_known = time.monotonic() - self._known_at <= (
+            is_known = monotonic() - self._known_at <= (
                 _DOUBT_SECONDS if self._fault else _TRUST_SECONDS
             )
             if not (self._probe and self._probe.is_alive()) and (afresh or not is_known):
@@ -72,7 +72,7 @@ class EngineHealth:
             yield
 
     def succeeded(self) -> None:
-        self._known_at = time.monotonic()
+        self._known_at = monotonic()
 
     def explains(self, error: EngineError, cards: Cards) -> bool:
         """Return whether the engine is to blame for the error, and not the study that met it."""
@@ -81,7 +81,7 @@ class EngineHealth:
 
     @contextmanager
     def _request(self) -> Iterator[None]:
-        self._requests[request := object()] = time.monotonic()
+        self._requests[request := object()] = monotonic()
         try:
             yield
         finally:
@@ -100,7 +100,7 @@ class EngineHealth:
             log.warning("cannot score: %s", fault)
         elif self._fault and not fault:
             log.info("the engine is ready")
-        self._fault, self._known_at = fault, time.monotonic()
+        self._fault, self._known_at = fault, monotonic()
 
 
 def require_deliverable(cards: Cards, settings: Settings) -> None:

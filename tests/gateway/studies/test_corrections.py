@@ -1,5 +1,6 @@
 """A real Orthanc corrects studies as PACS do: it sends the same exposures again under new UIDs."""
 
+from fourview_training.data.mammogram import Visit
 import io
 
 import pytest
@@ -124,7 +125,7 @@ def test_a_correction_that_mirrors_and_compresses_the_pixels(pacs, gateway, firs
 
 @pytest.mark.parametrize("after", [HOUR, 73 * HOUR], ids=["before retention", "after retention"])
 def test_a_patient_merge_keeps_the_scores(pacs, gateway, archive, first_send, after):
-    images = list(exam("L").values())
+    images = list(exam("L", visit=Visit(f"WRONG-{after}")).values())
     gateway.send(dose_report(images[0]))  # the PACS will not send this one again
     before, stored = first_send(images, after)
     pacs.send(gateway, *pacs.modify_study(stored[0], PatientID=f"MERGED-{after}", PatientName="Right^Name"))

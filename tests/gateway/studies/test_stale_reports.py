@@ -1,5 +1,6 @@
 """The outbox sends only what is true now, and a PACS can tell which report is the newest."""
 
+from tests.support.archives import webhook
 from fourview_gateway.outbound.report import read_scores
 from fourview_gateway.outbound.senders import DicomSender
 from tests.support.phantoms import corrected, exam, rejection_note, retake
@@ -91,3 +92,12 @@ def test_a_clock_set_back_by_an_hour_stalls_nothing(start, archive, clock):
     clock.now -= HOUR
     start().run(10)
     assert len(archive.reports) == 3
+
+
+def test_two_reports_that_always_get_502_hold_up_no_other(start):
+    with webhook(lambda result: 502 if result["status"] == "partial" else 200) as (url, requests):
+        gateway = start(destinations=[f"webhook+{url}"])
+        for _ in range(2):
+            gateway.settled(gateway.send(*list(exam().values())[:3]), 400)
+        study = gateway.settled(gateway.send(*exam().values()), 6)
+    assert study["revisions"][0]["deliveries"][0]["delivered_at"] and len(requests) > 10
