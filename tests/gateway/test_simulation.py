@@ -3,7 +3,6 @@
 HISTORIES and HISTORY_SEED choose how many are run, and which.
 """
 
-from fourview_gateway.studies import worker
 import itertools
 import logging
 import os
@@ -17,7 +16,7 @@ import pytest
 from hypothesis import Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
-from sqlalchemy import event, false, select, true
+from sqlalchemy import event, select, true
 
 from fourview.dicom.image import Image
 from fourview.errors import FourviewError
@@ -28,6 +27,7 @@ from fourview_gateway.settings import Settings
 from fourview_gateway.state import schedule
 from fourview_gateway.state.database import Database
 from fourview_gateway.state.tables import Table
+from fourview_gateway.studies import worker
 from tests.support.simulation import (
     Crash,
     SimulatedEngine,
@@ -93,7 +93,9 @@ class History(RuleBasedStateMachine):
 
     # What the PACS does
 
-    @initialize(order=st.permutations([(uid, view) for uid in "AB" for view in View]), count=st.integers(0, 12))
+    @initialize(
+        order=st.permutations([(uid, view) for uid in "AB" for view in View]), count=st.integers(0, 12)
+    )
     def begin(self, order, count):
         for uid, view in order:
             self.acquire(uid, view)
@@ -101,7 +103,10 @@ class History(RuleBasedStateMachine):
 
     @rule(uid=STUDIES, view=st.sampled_from(list(View)))
     def acquire(self, uid, view):
-        if len(self.studies[uid].objects) + len(self.on_the_way) < 24 and len(self.studies[uid].exposures(view)) < 4:
+        if (
+            len(self.studies[uid].objects) + len(self.on_the_way) < 24
+            and len(self.studies[uid].exposures(view)) < 4
+        ):
             self._queue(uid, next(self.numbers), view=view, patient_id=self.studies[uid].patient)
 
     @rule(uid=STUDIES, which=WHICH, view=st.sampled_from([*View, None]), same_uid=st.booleans())
@@ -164,7 +169,9 @@ class History(RuleBasedStateMachine):
     def harm_a_file(self, which, missing):
         rows = Table.metadata.tables["instances"].join(studies := Table.metadata.tables["studies"])
         with self.database.read() as session:
-            found = session.execute(select(studies.c.uid, rows.left.c.file).select_from(rows).order_by(rows.left.c.id))
+            found = session.execute(
+                select(studies.c.uid, rows.left.c.file).select_from(rows).order_by(rows.left.c.id)
+            )
             found = [(uid, self.settings.state / "images" / name) for uid, name in found]
         for uid, path in self._pick([pair for pair in found if pair[1].exists()], which):
             if missing:
@@ -217,13 +224,20 @@ class History(RuleBasedStateMachine):
         if (study := self.studies[uid]).objects:
             self.gateway.parts.services.actions.delete(uid, "test")
             self.studies[uid] = replace(
-                study, images={}, objects=[], rejected=set(), has_lost_files=False, deleted_reports=len(study.reports)
+                study,
+                images={},
+                objects=[],
+                rejected=set(),
+                has_lost_files=False,
+                deleted_reports=len(study.reports),
             )
             self.on_the_way += [(image, number) for number, image in study.kept().items()]
 
     # Time
 
-    @rule(seconds=st.sampled_from([0.1, 1, 6, 6, INCOMPLETE + 1, RETENTION + 10, GIVE_UP + 2 * LONGEST_RETRY]))
+    @rule(
+        seconds=st.sampled_from([0.1, 1, 6, 6, INCOMPLETE + 1, RETENTION + 10, GIVE_UP + 2 * LONGEST_RETRY])
+    )
     def wait(self, seconds):
         end = self.clock.now + seconds
         while True:
@@ -270,7 +284,9 @@ class History(RuleBasedStateMachine):
     def _on_report(self, report):
         study = self.studies[report["result"]["study_uid"]]
         self._note_lasting_faults(study)
-        earlier = {old["uid"]: old["result"]["revision"] for old in study.reports if old["uid"] != report["uid"]}
+        earlier = {
+            old["uid"]: old["result"]["revision"] for old in study.reports if old["uid"] != report["uid"]
+        }
         if fault := self._fault_in(study, report):
             self.wrong_reports.append((fault, report))
         if not set(earlier) <= set(report["replaces"]):
@@ -282,7 +298,9 @@ class History(RuleBasedStateMachine):
     def _fault_in(self, study, report):
         if not study.images:
             return "the study has no mammogram"
-        if report["patient"] not in (study.patients() or {image.patient_id for image in study.images.values()}):
+        if report["patient"] not in (
+            study.patients() or {image.patient_id for image in study.images.values()}
+        ):
             return "it is under the wrong patient"
         exposure = {image.sop_uid: number for image, number in study.objects}
         for side in Side:
@@ -312,7 +330,9 @@ class History(RuleBasedStateMachine):
             study.may_be_given_up = True
 
     def _has_expired(self, study):
-        return any(found.action == "expired" for found in self.gateway.parts.services.audit.read(0, 999, study.uid))
+        return any(
+            found.action == "expired" for found in self.gateway.parts.services.audit.read(0, 999, study.uid)
+        )
 
     def _detail(self, study):
         return self.gateway.parts.services.records.study(study.uid, "test")
@@ -373,14 +393,21 @@ def _take_mishaps_for_verdicts(decode):
     def decode_images(*arguments):
         images, views = decode(*arguments)
         failed = [image for image in images if image.unavailable and image.unavailable.cause == "temporary"]
-        lost = {image: replace(image, decoded=preparation.Decoded(fault=image.unavailable), unavailable=None) for image in failed}
+        lost = {
+            image: replace(image, decoded=preparation.Decoded(fault=image.unavailable), unavailable=None)
+            for image in failed
+        }
         return [lost.get(image, image) for image in images], views
 
     return decode_images
 
 
 FAULTS = {
-    "a correction counts as a retake": (copies, "_is_same_exposure", lambda _: lambda a, b: a.sop_uid == b.sop_uid),
+    "a correction counts as a retake": (
+        copies,
+        "_is_same_exposure",
+        lambda _: lambda a, b: a.sop_uid == b.sop_uid,
+    ),
     "a report in doubt is sent": (outbox, "_IS_TRUE_NOW", lambda _: true()),
     "a time-out removes the image": (worker, "decode_images", _take_mishaps_for_verdicts),
     "a clock set back stalls reports": (schedule.Schedule, "_pull_back", lambda _: lambda *_: None),

@@ -54,14 +54,14 @@ class Archive:
 
 
 @contextmanager
-def webhook(statuses=()):
-    """Yields the URL and the requests. Answers with `statuses` in turn, then with 200."""
-    requests, statuses = [], iter(statuses)
+def webhook(answer=lambda result: 200):
+    """Yields the URL and the requests. `answer` gives the status for a result."""
+    requests = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             requests.append((self.headers, json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
-            self.send_response(next(statuses, 200))
+            self.send_response(answer(requests[-1][1]))
             self.end_headers()
 
         def log_message(self, *_):

@@ -68,7 +68,9 @@ class SimulatedLoader:
 
     def view(self, path, _settings):
         def load(image, exposure):
-            return PreprocessedView(np.array([[exposure]]), _PLACEMENT, "none", self._fingerprint(image, exposure))
+            return PreprocessedView(
+                np.array([[exposure]]), _PLACEMENT, "none", self._fingerprint(image, exposure)
+            )
 
         return self._decode(path, load)
 
@@ -142,7 +144,11 @@ def simulated_dicom():
         return Facts(image, {"PatientID": image.patient_id}, is_own_report=False)
 
     def write_report(_result, _images, _patient, attributes, predecessors, _sheet):
-        report = {"uid": uuid4().hex, "patient": attributes["PatientID"], "replaces": [uid for _, uid in predecessors]}
+        report = {
+            "uid": uuid4().hex,
+            "patient": attributes["PatientID"],
+            "replaces": [uid for _, uid in predecessors],
+        }
         return EncodedReport(report["uid"], "series", json.dumps(report).encode(), None)
 
     with (

@@ -2,9 +2,9 @@
 
 import logging
 import threading
-from time import monotonic
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from time import monotonic
 
 from fourview.errors import EngineError, EngineUnavailableError, FourviewError
 from fourview.models.engine import Cards, Engine
@@ -41,9 +41,7 @@ class EngineHealth:
     def probe(self, afresh: bool = False, patience: float | None = _PATIENCE_SECONDS) -> str | None:
         """Have the models score their canaries, unless their state is known well enough. Return the fault."""
         with self._lock:
-            is_known = monotonic() - self._known_at <= (
-                _DOUBT_SECONDS if self._fault else _TRUST_SECONDS
-            )
+            is_known = monotonic() - self._known_at <= (_DOUBT_SECONDS if self._fault else _TRUST_SECONDS)
             if not (self._probe and self._probe.is_alive()) and (afresh or not is_known):
                 self._probe = threading.Thread(target=self._run_canary, name="probe", daemon=True)
                 self._probe.start()

@@ -5,9 +5,8 @@ from pydicom import dcmread
 
 from fourview.dicom import file
 from fourview_gateway.peers.stow import stow_request
-from tests.support.commands import wait_for
 from tests.support.forms import write_form
-from tests.support.phantoms import changed, dose_report, exam, retake, save
+from tests.support.phantoms import dose_report, exam, retake, save
 
 
 def test_each_header_is_parsed_once_in_the_gateways_process(start, archive, monkeypatch, tmp_path):
@@ -31,7 +30,9 @@ def test_each_header_is_parsed_once_in_the_gateways_process(start, archive, monk
     gateway.wait(study_uid, state="reported", revision=2)
     archive.wait()
     page = gateway.http.get(f"/studies/{study_uid}").text
-    assert gateway.http.get(page.split('<figure><img src="')[1].split('"')[0].replace("&amp;", "&")).is_success
+    assert gateway.http.get(
+        page.split('<figure><img src="')[1].split('"')[0].replace("&amp;", "&")
+    ).is_success
     assert parsed == {path.name: 1 for path in gateway.files()} and len(parsed) == 6
 
 

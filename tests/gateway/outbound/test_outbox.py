@@ -36,7 +36,11 @@ def test_down_then_refusing_then_failing_then_warning(start):
 
 
 def test_a_destination_that_hangs_holds_up_no_other(start, archive):
-    with socket.create_server(("127.0.0.1", 0)) as silent, webhook([500]) as (url, requests):
+    statuses = iter([500, 200])
+    with (
+        socket.create_server(("127.0.0.1", 0)) as silent,
+        webhook(lambda _: next(statuses)) as (url, requests),
+    ):
         hook = {"url": f"webhook+{url}", "token": "hook-token"}
         gateway = start(destinations=[f"SILENT@127.0.0.1:{silent.getsockname()[1]}", archive.address, hook])
         study_uid = gateway.send(*exam().values())

@@ -18,10 +18,14 @@ def queues(tmp_path, clock):
     """Two queues that share nothing but the database."""
     with closing(Database(tmp_path)) as database:
         with database.write() as session:
-            for number, (backfill, due_at) in enumerate([(True, 1), (False, 3), (False, 2), (False, 1e12)], 1):
+            for number, (backfill, due_at) in enumerate(
+                [(True, 1), (False, 3), (False, 2), (False, 1e12)], 1
+            ):
                 row = {"uid": str(number), "state": "", "last_image_at": 0}
                 session.add(Study(id=number, backfill=backfill, due_at=due_at, **row))
-        yield [WorkQueue(database, clock, Study, [~Study.backfill, Study.backfill.is_(True)]) for _ in range(2)]
+        yield [
+            WorkQueue(database, clock, Study, [~Study.backfill, Study.backfill.is_(True)]) for _ in range(2)
+        ]
 
 
 def test_each_due_row_goes_to_one_worker_and_the_first_lane_first(queues):

@@ -1,16 +1,16 @@
 """A real Orthanc corrects studies as PACS do: it sends the same exposures again under new UIDs."""
 
-from fourview_training.data.mammogram import Visit
 import io
 
 import pytest
 from pydicom import dcmread
 
 from fourview_gateway.outbound.report import read_scores
+from fourview_training.data.mammogram import Visit
 from tests.support.archives import orthanc
 from tests.support.phantoms import changed, corrected, dose_report, exam, rejection_note, retake, save
 from tests.support.ports import free_port
-from tests.support.results import NO_SCORES, flagged, scores
+from tests.support.results import NO_SCORES, flagged, scores, used
 from tests.support.stepped import HOUR
 
 
@@ -45,6 +45,12 @@ class Pacs:
         modified = self.post(f"/studies/{study['ID']}/modify", json={"Replace": tags, "Force": True}).json()
         after = self.http.get(f"/studies/{modified['ID']}/instances").json()
         return [found["ID"] for found in after if found["ID"] not in before]
+
+    def merge_patient(self, instance, **tags):
+        """Moves the study to another patient, with new series and instance UIDs."""
+        patient = self.http.get(f"/instances/{instance}/patient").json()["ID"]
+        request = {"Replace": tags, "Keep": ["StudyInstanceUID"], "Force": True}
+        return self.post(f"/patients/{patient}/modify", json=request).json()["ID"]
 
     def _uid(self, instance):
         return self.http.get(f"/instances/{instance}").json()["MainDicomTags"]["SOPInstanceUID"]
@@ -128,14 +134,14 @@ def test_a_patient_merge_keeps_the_scores(pacs, gateway, archive, first_send, af
     images = list(exam("L", visit=Visit(f"WRONG-{after}")).values())
     gateway.send(dose_report(images[0]))  # the PACS will not send this one again
     before, stored = first_send(images, after)
-    pacs.send(gateway, *pacs.modify_study(stored[0], PatientID=f"MERGED-{after}", PatientName="Right^Name"))
+    pacs.send(gateway, pacs.merge_patient(stored[0], PatientID=f"MERGED-{after}", PatientName="Right^Name"))
     study = gateway.settled(before["study_uid"])
     assert (scores(study), study["patient_id"]) == (scores(before), f"MERGED-{after}")
     assert (archive.reports[-1].PatientID, read_scores(archive.reports[-1])) == (
         f"MERGED-{after}",
         scores(before),
     )
-    assert "corrected: the Patient ID" in study["notes"]
+    assert "corrected: the Patient ID" in study["notes"] and used(study)["LCC"] != used(before)["LCC"]
 
 
 def test_a_corrected_study_date_shows(pacs, gateway, archive, first_send):

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from fourview.dicom.image import Decoded, Fault, Identity, Image
+from fourview.dicom.image import Decoded, Fault, Image
 from fourview.exams.exam import assemble
 from fourview.models.card import Card
 from fourview.models.scoring import Scored, make_result
@@ -55,7 +55,9 @@ def scored(images, logit=0.0):
 
 def revision(reported=True, **changes):
     digest = revisions.digest(assemble("1", FOUR))
-    return replace(LastRevision(scored(FOUR).result, digest, identity_digest(FOUR[0]), True, reported), **changes)
+    return replace(
+        LastRevision(scored(FOUR).result, digest, identity_digest(FOUR[0]), True, reported), **changes
+    )
 
 
 def study(images=FOUR, **facts):
@@ -98,11 +100,23 @@ TABLE = {
     "a time-out": (study([*FOUR, TIMED_OUT]), 1, Retry, "receiving", 1.5),
     "time-outs for minutes": (study([*FOUR, TIMED_OUT], **LONG), 600, Retry, "receiving", 660),
     "time-outs for hours": (study([*FOUR, TIMED_OUT], **LONG), HOURS, Score, None, None),
-    "one failure, hours ago": (study(mishap=FAILED, failures=1, failing_since=0), HOURS, Retry, "receiving", HOURS + 1),
+    "one failure, hours ago": (
+        study(mishap=FAILED, failures=1, failing_since=0),
+        HOURS,
+        Retry,
+        "receiving",
+        HOURS + 1,
+    ),
     "failures for hours": (study(mishap=FAILED, **LONG), HOURS, Revise, "scored", HOURS),
     "given up": (study(revision=revision(False, scored_files="")), HOURS, Report, "set_aside", None),
     "an outage for hours": (study(mishap=DOWN, **LONG), HOURS, Retry, "receiving", HOURS + 0.25),
-    "a report that fails": (study(revision=revision(False), mishap=FAILED, **LONG), HOURS, Retry, "scored", HOURS + 60),
+    "a report that fails": (
+        study(revision=revision(False), mishap=FAILED, **LONG),
+        HOURS,
+        Retry,
+        "scored",
+        HOURS + 60,
+    ),
 }
 
 
@@ -114,7 +128,10 @@ def test_decide(facts, now, kind, state, due_at):
 
 
 def test_an_outage_does_not_count_towards_giving_up():
-    assert [decide(study(mishap=mishap), CARDS, TIMING, 1).counts for mishap in (FAILED, DOWN)] == [True, False]
+    assert [decide(study(mishap=mishap), CARDS, TIMING, 1).counts for mishap in (FAILED, DOWN)] == [
+        True,
+        False,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -138,6 +155,8 @@ def test_on_arrival(image, state, count, expected):
 def test_no_other_module_names_a_state_or_sets_one():
     root = Path(str(files("fourview_gateway")))
     sources = {path.name: path.read_text() for path in root.rglob("*.py") if "migrations" not in path.parts}
-    assert [name for name, text in sources.items() if re.search('"(receiving|reported)"', text)] == ["decide.py"]
+    assert [name for name, text in sources.items() if re.search('"(receiving|reported)"', text)] == [
+        "decide.py"
+    ]
     assigned = [line for text in sources.values() for line in re.findall(r"study\.state\b.* = .*", text)]
     assert assigned and all("= outcome.state" in line for line in assigned)

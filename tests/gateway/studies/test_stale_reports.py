@@ -1,8 +1,8 @@
 """The outbox sends only what is true now, and a PACS can tell which report is the newest."""
 
-from tests.support.archives import webhook
 from fourview_gateway.outbound.report import read_scores
 from fourview_gateway.outbound.senders import DicomSender
+from tests.support.archives import webhook
 from tests.support.phantoms import corrected, exam, rejection_note, retake
 from tests.support.results import NO_SCORES, predecessors
 from tests.support.stepped import HOUR
