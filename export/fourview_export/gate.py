@@ -17,17 +17,19 @@ _OUTPUT_TOLERANCE = 0.005  # of an exam's largest value
 @dataclass(frozen=True)
 class Verdict:
     drift: float  # the largest move of a logit; 1 is the limit
-    changed_flags: float
+    changed_flags: int
+    flags: int
     allowed: float  # drift
 
     @property
     def passed(self) -> bool:
-        return self.drift <= self.allowed and self.changed_flags <= CHANGED_FLAGS
+        # Among under 100 flags, a share alone would fail a model for one score that lies at the threshold.
+        return self.drift <= self.allowed and self.changed_flags <= max(1, CHANGED_FLAGS * self.flags)
 
     def __str__(self) -> str:
         outcome = "passes" if self.passed else "fails"
         moved = f"logits move {self.drift:.0%} of the limit ({self.allowed:.0%} allowed)"
-        return f"{outcome}: {moved}, {self.changed_flags:.1%} of flags change"
+        return f"{outcome}: {moved}, {self.changed_flags} of {self.flags} flags change"
 
 
 class ParityGate:
@@ -40,11 +42,11 @@ class ParityGate:
     def judge(self, candidate: Callable[[Array], Array], allowed: float = 1) -> Verdict:
         """Return how far the candidate's logits and flags are from the reference's."""
         logits = _in_batches(candidate, self._exams)
-        changed = 0.0
+        changed = 0
         if self._threshold is not None:
             flags = sigmoid(np.stack([logits, self._reference])) >= self._threshold
-            changed = float((flags[0] != flags[1]).mean())
-        return Verdict(drift(logits, self._reference), changed, allowed)
+            changed = int((flags[0] != flags[1]).sum())
+        return Verdict(drift(logits, self._reference), changed, logits.size, allowed)
 
     def can_fail(self) -> bool:
         """Return whether the logits differ between exams. If they do not, any precision would pass."""

@@ -61,6 +61,16 @@ def test_the_gate_counts_changed_flags_and_knows_when_it_proves_nothing():
     assert not gate.can_fail()
 
 
+@pytest.mark.parametrize(
+    ("flags", "changed", "passes"),
+    [(46, 1, True), (46, 2, False), (100, 1, True), (199, 2, False), (200, 2, True), (200, 3, False)],
+)
+def test_one_flag_may_change_or_one_in_a_hundred(flags, changed, passes):
+    logits = np.where(np.arange(flags) < changed, 0.01, 3.0)[:, None]
+    verdict = ParityGate(lambda exams: exams, logits, threshold=0.5).judge(lambda exams: exams - 0.02)
+    assert verdict.passed == passes and f"{changed} of {flags} flags" in str(verdict)
+
+
 def test_a_lower_precision_that_only_just_passes_is_not_recorded(version, monkeypatch):
     exact = runtimes.OnnxRuntime(version / ONNX_FILE)
     gate = ParityGate(
