@@ -41,19 +41,30 @@ def train(
     model: Annotated[Literal["fvnet", "dualview"], Argument()],
     data: Data,
     out: Annotated[Path, Option(help="The run's folder. An unfinished run there resumes.")],
-    recipe: Annotated[str, Option(help="default, paper, demo, or a TOML file.")] = "default",
+    recipe: Annotated[
+        str | None,
+        Option(
+            help="default, paper, demo, or a TOML file.", show_default="default, or that of a trained --init"
+        ),
+    ] = None,
     set_: Overrides = None,
     folds: Annotated[int | None, Option(min=2, help="Cross-validate: train one run for each fold.")] = None,
     fold: Annotated[int | None, Option(min=1, help="Train only this fold, counted from 1.")] = None,
-    init: Annotated[Path | None, Option(help="Start from the backbone of a `pretrain` run.")] = None,
+    init: Annotated[
+        Path | None, Option(help="Fine-tune a trained run, or start from a `pretrain` run.")
+    ] = None,
     devices: Annotated[int, Option(min=1, help="GPUs, or CPU processes.")] = 1,
     cache: Cache = None,
 ) -> None:
     """Train and calibrate a model on a manifest."""
     from fourview_training.fitting import train as training
-    from fourview_training.recipes.recipe import load_recipe
+    from fourview_training.recipes.recipe import change_recipe, load_recipe
+    from fourview_training.runs import RunRecord, is_finished
 
-    settings = load_recipe(model, recipe, set_ or ())
+    if recipe is None and init and is_finished(init):
+        settings = change_recipe(RunRecord.load(init).recipe, set_ or ())
+    else:
+        settings = load_recipe(model, recipe or "default", set_ or ())
     if fold and fold > (folds or 0):
         raise FourviewError("--fold must be one of --folds")
     if folds:

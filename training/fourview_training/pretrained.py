@@ -38,6 +38,10 @@ class Pretrained(Frozen):
         (folder / _RECORD).write_text(self.model_dump_json(indent=2) + "\n")
 
 
+def is_pretraining_run(folder: Path) -> bool:
+    return (folder / _RECORD).exists()
+
+
 def load_backbones(network: nn.Module, folder: Path) -> None:
     """Give each of the network's backbones the pre-trained weights."""
     for backbone in (module for module in network.modules() if isinstance(module, Backbone)):

@@ -30,6 +30,16 @@ class Epoch(Frozen):
     data_wait: float  # the share of those seconds spent waiting for batches
 
 
+class ParentRun(Frozen):
+    """The trained run that another was fine-tuned from."""
+
+    folder: str
+    weights_sha256: str
+    demo: bool
+    sources: tuple[str, ...]
+    seen_patients: tuple[str, ...]  # hashed; by that run, and by every run that it came from
+
+
 class RunRecord(Frozen):
     """The record, `run.json`, says how a run was trained and on whom."""
 
@@ -39,7 +49,7 @@ class RunRecord(Frozen):
     data_hash: str
     seen_patients: tuple[str, ...]  # hashed; trained or calibrated on
     held_out_patients: tuple[str, ...] = ()  # hashed; the fold that this run is judged on
-    init: Pretrained | None = None
+    init: Pretrained | ParentRun | None = None
     versions: Mapping[str, str] = {}
     history: tuple[Epoch, ...] = ()
 

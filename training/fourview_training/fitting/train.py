@@ -25,12 +25,13 @@ from fourview_training.data.samples import Sample, load_samples
 from fourview_training.fitting.calibration import fit_platt, operating_point
 from fourview_training.fitting.loop import Fitting
 from fourview_training.fitting.predict import predict
+from fourview_training.fitting.start import load_start_weights, read_start
 from fourview_training.fitting.trainers import make_trainer
 from fourview_training.models.factory import build_network
 from fourview_training.models.network import Network
-from fourview_training.pretrained import Pretrained, load_backbones
+from fourview_training.pretrained import Pretrained
 from fourview_training.recipes.recipe import Recipe
-from fourview_training.runs import Run, RunRecord, patient_key
+from fourview_training.runs import ParentRun, Run, RunRecord, patient_key
 
 GATE_EXAMS = 128
 _CHECKPOINT = "last.ckpt"
@@ -45,7 +46,7 @@ class _Job:
     card: Card
     samples: Sequence[Sample]
     init: Path | None
-    pretrained: Pretrained | None
+    start: Pretrained | ParentRun | None  # what `init` holds
 
 
 def train(
@@ -57,7 +58,7 @@ def train(
     cache: Path | None = None,
     init: Path | None = None,
 ) -> None:
-    """Train a run in `folder`, on all but the test split. `init` is a run of `pretrain` to start from.
+    """Train a run in `folder`, on all but the test split. `init` is an earlier run to start from.
 
     An unfinished run resumes after its last whole epoch.
     """
@@ -101,12 +102,12 @@ def train_folds(
 def _load_job(
     model: ModelName, entries: Sequence[Entry], recipe: Recipe, cache: Path | None, init: Path | None
 ) -> _Job:
-    pretrained = Pretrained.load(init) if init else None
-    if pretrained:
-        recipe = recipe.model_copy(update={"backbone": pretrained.settings.backbone, "pretrained": True})
+    start = None
+    if init:
+        start, recipe = read_start(init, model, recipe)
     kinds = tuple({*recipe.accepts, *(entry.kind for entry in entries if entry.kind)})
     card = Card(model=model, backbone=recipe.backbone, preprocessing=recipe.preprocessing, accepts=kinds)
-    return _Job(recipe, card, load_samples(entries, card, cache), init, pretrained)
+    return _Job(recipe, card, load_samples(entries, card, cache), init, start)
 
 
 def _fit(
@@ -126,18 +127,20 @@ def _fit(
         recipe=recipe,
         data_hash=_data_hash([*training, *validation]),
         seen_patients=_patient_keys(sample.patient for sample in samples),
-        init=job.pretrained,
+        init=job.start,
         held_out_patients=_patient_keys(held_out),
     )
     resuming = (folder / _CHECKPOINT).exists()
     if resuming and not _is_same_run(RunRecord.load(folder), record, [*training, *validation]):
-        raise FourviewError(f"{folder} holds an unfinished run with another recipe or other data")
+        raise FourviewError(
+            f"{folder} holds an unfinished run with another recipe, other data or another --init"
+        )
 
     seed_everything(recipe.seed, workers=True, verbose=False)
     network = build_network(model, recipe, download=not (resuming or init))
     fitting = Fitting(network, recipe, training, validation)
     if init and not resuming:
-        load_backbones(network, init)
+        load_start_weights(network, init)
     checkpoint = ModelCheckpoint(folder, Path(_CHECKPOINT).stem, enable_version_counter=False)
     trainer = make_trainer(recipe.epochs, recipe.mixed_precision, devices, callbacks=[checkpoint])
     if trainer.is_global_zero:
@@ -147,14 +150,17 @@ def _fit(
             write_manifest(fold_rows, folder / "split.csv")
         verb = "Resuming" if resuming else "Training"
         messages.print(f"{verb} {model} on {len(training)} samples, with {len(validation)} for validation")
+        if isinstance(job.start, ParentRun):
+            _warn_of_seen_patients(job.start, validation)
     trainer.fit(fitting, ckpt_path=folder / _CHECKPOINT if resuming else None)
     if not trainer.is_global_zero:
         return
 
     if fitting.best_weights:
         network.load_state_dict(fitting.best_weights)
-    sources = tuple(sorted({entry.source for entry in _breasts(training)} - {""}))
-    card = job.card.model_copy(update={"sources": sources, "accepts": _trained_kinds(training, job.card)})
+    card = job.card.model_copy(
+        update={**_origin(training, job.start), "accepts": _trained_kinds(training, job.card)}
+    )
     card = _calibrate(network, validation, recipe, card)
     update = {"history": tuple(fitting.history), "versions": {name: version(name) for name in _PACKAGES}}
     _save(Run(folder, record.model_copy(update=update), card), network, validation)
@@ -178,6 +184,24 @@ def _split_samples(
     return training, validation
 
 
+def _warn_of_seen_patients(parent: ParentRun, validation: Sequence[Sample]) -> None:
+    if seen := {patient_key(sample.patient) for sample in validation} & set(parent.seen_patients):
+        messages.print(
+            f"Warning: {parent.folder} has seen {len(seen)} of the validation patients, "
+            "which can bias the calibration and the threshold"
+        )
+
+
+def _origin(training: Sequence[Sample], start: Pretrained | ParentRun | None) -> dict[str, object]:
+    """Return the card's `sources` and `demo`. A fine-tuned model inherits those of its parent."""
+    sources = {entry.source for entry in _breasts(training)} - {""}
+    demo = PHANTOM_SOURCE in sources
+    if isinstance(start, ParentRun):
+        sources.update(start.sources)
+        demo = demo or start.demo
+    return {"sources": tuple(sorted(sources)), "demo": demo}
+
+
 def _trained_kinds(training: Sequence[Sample], card: Card) -> tuple[Kind, ...]:
     """Return the kinds that the model has seen, and print how many samples hold each one that was allowed."""
     counts = Counter(kind for sample in training for kind in sample.kinds)
@@ -195,10 +219,8 @@ def _calibrate(network: Network, validation: Sequence[Sample], recipe: Recipe, c
     slope, intercept = fitted or (1, 0)
     network.calibrate(slope, intercept)
     scores = sigmoid(slope * logits + intercept)
-    demo = PHANTOM_SOURCE in card.sources
     update = {
-        "demo": demo,
-        "calibrated": fitted is not None and not demo,  # a phantom's lesion is no cancer
+        "calibrated": fitted is not None and not card.demo,  # a phantom's lesion is no cancer
         "threshold": operating_point(scores, labels, recipe.specificity),
         "prevalence": float(labels.mean()),
         "score_percentiles": tuple(np.percentile(scores, range(101)).round(6).tolist()),

@@ -80,9 +80,17 @@ def load_recipe(model: ModelName, name: str = "default", overrides: Sequence[str
     return load_settings(Recipe, f"{model}-paper" if name == "paper" else name, overrides)
 
 
+def change_recipe(recipe: Recipe, overrides: Sequence[str]) -> Recipe:
+    """Return a run's recipe, changed by `overrides`."""
+    return _with_overrides(Recipe, recipe.model_dump(), overrides, "of the run")
+
+
 def load_settings(kind: type[T], name: str, overrides: Sequence[str]) -> T:
     """Return the named settings, changed by `overrides` of the form KEY=VALUE."""
-    settings = _read(name)
+    return _with_overrides(kind, _read(name), overrides, name)
+
+
+def _with_overrides(kind: type[T], settings: dict[str, Any], overrides: Sequence[str], name: str) -> T:
     for override in overrides:
         key, equals, value = (part.strip() for part in override.partition("="))
         if not equals:
