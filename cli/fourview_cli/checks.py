@@ -13,7 +13,9 @@ import numpy as np
 from fourview.errors import FourviewError
 from fourview.models.repository import active_cards
 from fourview.pixels import jpeg, jpeg2000
+from fourview.system.gpu import has_nvidia_driver
 from fourview.triton.process import free_ports
+from fourview_cli.gpu_check import check_gpu, expects_gpu
 from fourview_cli.running import running_engine
 from fourview_gateway.outbound.senders import make_sender
 from fourview_gateway.peers import tls
@@ -46,6 +48,8 @@ def run_checks(flags: dict[str, Any]) -> Iterator[CheckResult]:
     )
     if not settings.engine.startswith("grpc://"):
         yield _check("models", partial(_models, settings), "run `fourview export RUN --repository DIR`")
+        if has_nvidia_driver() or expects_gpu():
+            yield _check("gpu", check_gpu, 'follow "A GPU host without containers" in docs/deployment.md')
     yield _check("engine", partial(_engine, settings), "follow the message, or try --engine in-process")
     for destination in settings.destinations:
         remedy = (

@@ -66,7 +66,7 @@ def doctor(
     allow_demo_model: AllowDemo = None,
     config: Config = None,
 ) -> None:
-    """Check the settings, decoders, disk, models, Triton and each destination."""
+    """Check the settings, decoders, disk, models, GPU, Triton and each destination."""
     flags = dict(locals())
     from fourview_cli.checks import run_checks
 

@@ -75,6 +75,7 @@ def test_compose_publishes_on_loopback_and_triton_only_on_request(profile):
             "gateway.destinations={PACS@192.0.2.7:104}",
             "gateway.settings.retention_hours=24",
             "gateway.serviceType=LoadBalancer",
+            "triton.plansClaim=plans",
             *(
                 f"allow.{name}[0].ipBlock.cidr=192.0.2.0/24"
                 for name in ("dicom", "http", "tritonClients", "metrics")
@@ -95,6 +96,27 @@ def test_the_chart_is_valid_and_its_settings_load(values, tmp_path, monkeypatch)
         monkeypatch.setenv(variable["name"], variable["value"])
     settings = load_settings(http_token=TOKEN)
     assert (settings.engine, settings.retention_hours) == ("grpc://site-triton:8001", 24 if values else 72)
+
+
+def test_a_new_triton_pod_needs_no_spare_gpu_and_finds_the_plans():
+    items = yaml.safe_load_all(helm(*REQUIRED, "triton.plansClaim=plans").stdout)
+    (triton,) = [item["spec"] for item in items if item["kind"] == "Deployment"]
+    assert triton["strategy"]["rollingUpdate"] == {"maxSurge": 0, "maxUnavailable": 1}
+    pod = triton["template"]["spec"]
+    (container,) = pod["containers"]
+    assert {"name": "cache", "persistentVolumeClaim": {"claimName": "plans"}} in pod["volumes"]
+    assert {"name": "cache", "mountPath": "/cache"} in container["volumeMounts"]
+    assert triton["progressDeadlineSeconds"] > 10 * container["startupProbe"]["failureThreshold"]
+
+
+@pytest.mark.parametrize("name", ["gateway", "triton"])
+@pytest.mark.parametrize("tensorrt", ["10.13.3.9", "10.13.3.9+cuda13.0"])
+def test_the_images_install_pinned_versions_that_exist(name, tensorrt):
+    recipe = (DEPLOY / f"Dockerfile.{name}").read_text()
+    arguments = re.search(r"pip install (.*) \\", recipe)[1]
+    words = run("env", f"TRT_VERSION={tensorrt}", "sh", "-c", f"echo {arguments}").stdout.split()
+    assert words[words.index("--constraint") + 1] == "/source/constraints.txt"
+    assert ("tensorrt==10.13.3.9" in words) == (name == "triton")
 
 
 def test_the_chart_names_a_missing_value():

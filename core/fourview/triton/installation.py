@@ -45,11 +45,18 @@ class Installation:
         return HUGE_PAGES | dict(os.environ) | joined
 
 
-def find_triton() -> Installation:
+def find_nvidia_triton() -> Installation | None:
+    """Return NVIDIA's own Triton, which has the ONNX Runtime backend, if it is on PATH."""
     if binary := shutil.which("tritonserver"):
         root = Path(binary).resolve().parents[1]
         if (root / "backends/onnxruntime").is_dir():
             return Installation(root, from_wheel=False)
+    return None
+
+
+def find_triton() -> Installation:
+    if installation := find_nvidia_triton():
+        return installation
     spec = importlib.util.find_spec("pytriton")
     if spec is None or spec.origin is None:
         raise FourviewError(

@@ -36,7 +36,10 @@ def cached_plan(graph: Path, cache: Path, gpu: str, tensorrt: Any) -> Path:
 def _build(graph: Path, plan: Path, timings: Path, tensorrt: Any) -> None:
     """Write the plan. `timings` holds what TensorRT has measured before, which all graphs share."""
     logger = tensorrt.Logger(tensorrt.Logger.ERROR)
-    builder = tensorrt.Builder(logger)
+    try:
+        builder = tensorrt.Builder(logger)
+    except TypeError:  # how the bindings say that TensorRT made no builder
+        raise FourviewError("TensorRT cannot start CUDA; `fourview doctor` checks the driver") from None
     network = builder.create_network(1 << int(tensorrt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = tensorrt.OnnxParser(network, logger)
     if not parser.parse_from_file(str(graph)):

@@ -17,6 +17,9 @@ triton:
   image: fourview-triton:0.1.0
   # Required: a PersistentVolumeClaim with the model repository, which every replica can read.
   modelsClaim: ""
+  # A PersistentVolumeClaim that every replica can write, where TensorRT plans outlive their pod.
+  # Without one, each new pod builds its plans again.
+  plansClaim: ""
   resources:
     requests: {cpu: "2", memory: 4Gi}
     limits: {nvidia.com/gpu: 1}

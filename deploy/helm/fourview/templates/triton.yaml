@@ -5,6 +5,9 @@ kind: Deployment
 metadata:
   name: {{ .Release.Name }}-triton
 spec:
+  strategy:  # the old pod goes first, since a new one may need its GPU
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  progressDeadlineSeconds: 2400  # longer than the startup probe allows
   selector:
     matchLabels: {{- $labels | nindent 6 }}
   template:
@@ -40,7 +43,12 @@ spec:
           persistentVolumeClaim:
             claimName: {{ required "triton.modelsClaim must name a PersistentVolumeClaim" $triton.modelsClaim }}
             readOnly: true
-        - {name: cache, emptyDir: {}}
+        - name: cache
+          {{- with $triton.plansClaim }}
+          persistentVolumeClaim: {claimName: {{ . }}}
+          {{- else }}
+          emptyDir: {}
+          {{- end }}
         - {name: tmp, emptyDir: {}}
         - {name: shm, emptyDir: {medium: Memory, sizeLimit: 1Gi}}
 ---
