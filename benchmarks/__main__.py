@@ -14,7 +14,7 @@ SPEED = (
     *(serving.study, serving.model, serving.receiving, serving.throughput),
     *(commands.images, commands.cold, commands.archive, commands.importing, training.epoch),
 )
-LOAD = (load.growth, load.soak, load.scale, load.similar, load.faults)
+LOAD = (load.growth, load.soak, load.scale, load.objects, load.similar, load.faults)
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in SPEED + LOAD}
 
 parser = argparse.ArgumentParser(
@@ -28,7 +28,7 @@ parser.add_argument("--run", type=Path, help="the run that the repository's FV-N
 parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
 parser.add_argument("--forms", nargs="+", choices=SYNTAXES, default=SYNTAXES, help="transfer syntaxes")
 parser.add_argument("--rounds", type=int, default=5)
-parser.add_argument("--count", type=int, default=1000, help="studies for growth and soak; kills for faults")
+parser.add_argument("--count", type=int, default=1000, help="studies for growth and soak; faults for faults")
 options = parser.parse_args()
 if unknown := set(options.names) - set(BENCHMARKS):
     parser.error(f"no benchmark is named {unknown.pop()}")

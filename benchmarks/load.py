@@ -1,6 +1,7 @@
 """The gateway under lasting load, and with a large database."""
 
 import itertools
+import shutil
 import sqlite3
 import subprocess
 import time
@@ -17,9 +18,9 @@ from fourview.similar.index import Case, Index, IndexedBreast
 from fourview.similar.search import PATHOLOGIES
 from fourview_gateway.state.sqlite import DATABASE_FILE
 from tests.support.archives import storescp
-from tests.support.commands import FOURVIEW, wait_for
+from tests.support.commands import FOURVIEW, run, wait_for
 from tests.support.faults import run_faults
-from tests.support.phantoms import exam
+from tests.support.phantoms import corrected, dose_report, exam, save
 from tests.support.service import Service
 
 
@@ -112,6 +113,35 @@ def scale(options, folder):
             )
 
 
+def objects(options, folder):
+    """A study of 200 small objects and one of 2,000, from the first byte to the report."""
+
+    def write_study(count):
+        """Four views among dose reports and one-frame slices, as some devices send tomosynthesis."""
+        views = list(exam().values())
+        tiny = {
+            "Rows": 64,
+            "Columns": 64,
+            "PixelData": bytes(8192),
+            "ImageType": ["DERIVED", "PRIMARY", "VOLUME"],
+        }
+        others = [
+            corrected(views[n % 4], **tiny) if n % 2 else dose_report(views[0]) for n in range(count - 4)
+        ]
+        shutil.rmtree(folder / str(count), ignore_errors=True)
+        return views[0].StudyInstanceUID, save(views + others, folder / str(count))
+
+    def send(count):
+        (study_uid, paths), started = write_study(count), time.perf_counter()
+        run("storescu", "-R", "127.0.0.1", service.settings.dicom_port, *paths)
+        wait_for(lambda: time.sleep(0.05) or service.study(study_uid)["state"] == "reported", 600)
+        assert len(service.study(study_uid)["skipped"]) == count - 4
+        return started
+
+    with Service(folder, options.repository, engine="in-process", incomplete_seconds=300) as service:
+        compare("objects", {str(count): partial(send, count) for count in (200, 2000)}, options.rounds)
+
+
 def similar(options, folder):
     """Search for four views among 100,000 indexed exams, and add 100 more. The signatures are random."""
 
@@ -132,7 +162,7 @@ def similar(options, folder):
 
 
 def faults(options, folder):
-    """Kill the gateway and Triton at seeded moments, take the destination away and fill the disk."""
+    """Kill and stop processes, use up handles and disk, and take the destination away, amid corrections."""
     print(run_faults(options.repository, folder, options.count))
 
 
