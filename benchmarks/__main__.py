@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import commands, load, serving, training
+from benchmarks import commands, load, serving, training, validation
 from benchmarks.inputs import SIZES
 from benchmarks.timing import hardware
 from tests.support.forms import SYNTAXES
@@ -14,7 +14,7 @@ SPEED = (
     *(serving.study, serving.model, serving.receiving, serving.throughput),
     *(commands.images, commands.cold, commands.archive, commands.importing, training.epoch),
 )
-LOAD = (load.growth, load.soak, load.scale, load.objects, load.similar, load.faults)
+LOAD = (load.growth, load.soak, load.scale, load.objects, load.similar, load.faults, validation.validation)
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in SPEED + LOAD}
 
 parser = argparse.ArgumentParser(
@@ -23,7 +23,7 @@ parser = argparse.ArgumentParser(
     formatter_class=argparse.RawDescriptionHelpFormatter,
 )
 parser.add_argument("names", nargs="*", metavar="NAME", help="by default, those from study to epoch")
-parser.add_argument("--repository", type=Path, required=True, help="for speed, with FV-Net at 640x640")
+parser.add_argument("--repository", type=Path, help="for speed, with FV-Net at 640x640")
 parser.add_argument("--run", type=Path, help="the run that the repository's FV-Net came from")
 parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
 parser.add_argument("--forms", nargs="+", choices=SYNTAXES, default=SYNTAXES, help="transfer syntaxes")
@@ -33,6 +33,8 @@ options = parser.parse_args()
 if unknown := set(options.names) - set(BENCHMARKS):
     parser.error(f"no benchmark is named {unknown.pop()}")
 chosen = [BENCHMARKS[name] for name in options.names] or SPEED
+if not options.repository and set(chosen) != {validation.validation}:
+    parser.error("these benchmarks need --repository")
 if not options.run and set(chosen) & set(SPEED):
     parser.error("the speed benchmarks need --run")
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from fourview.errors import FourviewError
+from fourview_cli.options import DateOrder, FollowUpMonths, UnlistedNegative
 
 if TYPE_CHECKING:
     from fourview.data.manifest import Entry
@@ -23,7 +24,7 @@ def import_(
     kind: Annotated[str, Argument(help=_KINDS)],
     path: Annotated[Path, Argument(help="The data set's folder; for dicom, also a zip or a DICOMDIR.")],
     out: Out,
-    labels: Annotated[Path | None, Option(help="For dicom: a CSV or Excel sheet, one row a breast.")] = None,
+    labels: Annotated[Path | None, Option(help="For dicom: a CSV or Excel sheet, as for `validate`.")] = None,
     test_share: Annotated[
         float, Option(min=0, max=0.9, help="Of the patients, if no split is published.")
     ] = 0.2,
@@ -33,13 +34,18 @@ def import_(
         list[str] | None,
         Option(help="For dicom: also take synthesized, contrast, tomosynthesis or implant views."),
     ] = None,
+    unlisted_negative: UnlistedNegative = False,
+    follow_up_months: FollowUpMonths = 12,
+    date_order: DateOrder = None,
 ) -> None:
     """Turn a public data set, or a DICOM folder with a label sheet, into a manifest."""
+    from fourview.evaluation.outcomes import OutcomeRules
     from fourview_training.data.importing import hold_out_test, import_data
 
     if labels and out.resolve() == labels.resolve():
         raise FourviewError("--out would overwrite the label sheet")
-    entries, dropped = import_data(kind, path, labels, source, keep or ())
+    rules = OutcomeRules(unlisted_negative, follow_up_months, date_order=date_order)
+    entries, dropped = import_data(kind, path, labels, source, keep or (), rules)
     first = {item.reason: item.where for item in reversed(dropped)}
     for reason, count in Counter(item.reason for item in dropped).most_common():
         print(f"Dropped {count}: {reason} (first: {first[reason]})")

@@ -9,7 +9,7 @@ import typer
 
 from fourview import __version__
 from fourview.errors import FourviewError
-from fourview_cli import data, demo, repository, service, similar, studies, training
+from fourview_cli import data, demo, repository, service, similar, studies, training, validate
 
 _EXTRAS = {"curvelets": "similar", "polars": "parquet", "ray": "ray", "sklearn": "all"} | dict.fromkeys(
     ("lightning", "matplotlib", "onnx", "onnxscript", "safetensors", "scipy", "timm", "torch"), "train"
@@ -20,6 +20,7 @@ for command in (
     demo.demo,
     studies.inspect,
     studies.score,
+    validate.validate,
     service.serve,
     service.doctor,
     service.backfill,

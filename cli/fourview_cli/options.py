@@ -1,7 +1,7 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -16,3 +16,10 @@ Cache = Annotated[
 Config = Annotated[Path | None, Option(envvar="FOURVIEW_CONFIG", help="A TOML file of settings.")]
 Repository = Annotated[Path | None, Option(envvar="FOURVIEW_REPOSITORY", help="The model repository.")]
 Overrides = Annotated[list[str] | None, Option("--set", help="KEY=VALUE, over the recipe.")]
+UnlistedNegative = Annotated[
+    bool, Option("--unlisted-negative", help="An exam or breast that the sheet does not list has no cancer.")
+]
+FollowUpMonths = Annotated[
+    int, Option(min=1, max=240, help="A cancer counts for the exams of this many months up to its diagnosis.")
+]
+DateOrder = Annotated[Literal["dmy", "mdy"] | None, Option(help="For dates such as 03/04/2025.")]

@@ -79,13 +79,17 @@ def evaluate(
     out: Annotated[Path | None, Option(help="Where the report goes.", show_default="RUN/evaluation")] = None,
     json: Json = False,
     cache: Cache = None,
+    split: Annotated[
+        Literal["test", "all"] | None,
+        Option(help="The rows to judge.", show_default="test, or all if the runs trained on none of them"),
+    ] = None,
 ) -> None:
-    """Judge runs on the test split, and compare each with the first."""
+    """Judge runs on held-out exams, and compare each with the first."""
     from fourview_cli.tables import print_evaluations
     from fourview_training.evaluation.evaluate import evaluate_runs
     from fourview_training.evaluation.report import write_report
 
-    evaluations = evaluate_runs(runs, data, cache)
+    evaluations = evaluate_runs(runs, data, cache, split)
     report = write_report(evaluations, out or runs[0] / "evaluation")
     if json:
         print(*(evaluation.summary.model_dump_json() for evaluation in evaluations), sep="\n")

@@ -1,13 +1,13 @@
 """Read and write manifests: a row for each image, with its patient, study, view and its breast's label."""
 
 import os
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+from fourview.data.ids import loose_id, read_id
 from fourview.data.sheets import Row, loose_spelling, read_sheet, write_rows
 from fourview.errors import FourviewError
 from fourview.types import CONVENTIONAL, Kind, Side, View
@@ -136,7 +136,7 @@ def _refuse_split_exams(rows: Sequence[Row], entries: Sequence[Entry]) -> None:
     """Refuse rows that are probably of one exam, but would count as two."""
     exams: dict[tuple[str, ...], dict[str, list[tuple[Row, Entry]]]] = defaultdict(lambda: defaultdict(list))
     for row, entry in zip(rows, entries, strict=True):
-        ids = tuple(loose_spelling(name).lstrip("0") for name in (entry.patient_id, entry.study_id))
+        ids = tuple(loose_id(name) for name in (entry.patient_id, entry.study_id))
         exams[ids][entry.source].append((row, entry))
     for by_source in exams.values():
         unsourced = by_source.get("", [])
@@ -155,15 +155,6 @@ def _refuse_split_exams(rows: Sequence[Row], entries: Sequence[Entry]) -> None:
                 )
 
 
-def _read_id(row: Row, column: str) -> str:
-    """Return the ID, unless a spreadsheet has rounded it: different patients would then share it."""
-    if re.fullmatch(r"\d([.,]\d+)?E\+\d+", row[column], re.I):
-        raise FourviewError(
-            f"{row.where}: {column} is {row[column]}, a rounded number; format the column as text"
-        )
-    return row[column]
-
-
 def _entry(row: Row, folder: Path) -> Entry:
     extra = {name: value for name, value in row.cells.items() if name not in COLUMNS and value}
     if "split" in extra:
@@ -171,8 +162,8 @@ def _entry(row: Row, folder: Path) -> Entry:
     if KIND_COLUMN in extra:
         extra[KIND_COLUMN] = row.choice(KIND_COLUMN, KIND_WORDS)
     return Entry(
-        patient_id=_read_id(row, "patient_id"),
-        study_id=_read_id(row, "study_id"),
+        patient_id=row.parse("patient_id", read_id),
+        study_id=row.parse("study_id", read_id),
         path=Path(os.path.normpath(folder / row["path"].replace("\\", "/"))),
         view=read_view_cells(row, "laterality", "view"),
         label=row.choice("label", LABEL_WORDS) if row.get("label") else None,

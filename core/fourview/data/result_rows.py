@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from datetime import date
 
 from fourview.dicom.image import Image
 from fourview.result import Result
@@ -16,7 +17,7 @@ IMAGE_COLUMNS: dict[str, type] = {
     "device_model": str,
     "image_kind": str,
 }
-_OLDEST = 115  # a greater age comes from a placeholder for the birth date, such as 19000101
+_OLDEST = 115  # a greater age comes from a placeholder for the birth date
 
 
 def image_cells(image: Image, scored: Iterable[Image] = ()) -> dict[str, object]:
@@ -27,7 +28,7 @@ def image_cells(image: Image, scored: Iterable[Image] = ()) -> dict[str, object]
     return {
         "patient_id": image.patient_id,
         "accession": image.identity.accession,
-        "study_date": image.identity.study_date,
+        "study_date": _real_date(image.identity.study_date),
         "age": image.age or _age_from_dates(image),
         "manufacturer": image.manufacturer,
         "device_model": image.device_model,
@@ -55,8 +56,15 @@ def result_row(result: Result, columns: Iterable[str], **cells: object) -> dict[
 
 
 def _age_from_dates(image: Image) -> int | None:
-    dates = [re.sub(r"\D", "", date) for date in (image.identity.birth_date, image.identity.study_date)]
-    if any(len(date) != len("YYYYMMDD") for date in dates):
-        return None
-    years = (int(dates[1]) - int(dates[0])) // 10_000
+    born, examined = _real_date(image.identity.birth_date), _real_date(image.identity.study_date)
+    years = (int(examined) - int(born)) // 10_000 if born and examined else 0
     return years if 0 < years <= _OLDEST else None
+
+
+def _real_date(written: str) -> str:
+    """Return a header's date as YYYYMMDD, or "" for a placeholder such as 00000000 or 19000101."""
+    digits = re.sub(r"[^0-9]", "", written)
+    try:
+        return digits if len(digits) == 8 and 1900 < date.fromisoformat(digits).year < 2100 else ""
+    except ValueError:
+        return ""

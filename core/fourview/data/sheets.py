@@ -1,23 +1,28 @@
 """Read and write tables as people save or type them: CSV with any usual separator, or Excel."""
 
 import csv
-import io
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
-from typing import TextIO, TypeVar
+from typing import Self, TextIO, TypeVar
 
+from fourview.data.sheet_files import Reading, readings
 from fourview.errors import FourviewError
 
 T = TypeVar("T")
 
-_OTHER_ENCODINGS = ["utf_16", "cp1252"]  # given more choice, a short sheet is often read as another
-_SEPARATORS = ",;\t|"
 _TITLE_ROWS = 20  # how far down the header may stand
+_FOOTER_ROWS = 5  # how far up totals and notes may stand
+_ROWS_AT_ONCE = 2000
+_TOTAL = re.compile(
+    r"((grand )?totals?|totaa?le?|sum|summe|gesamt)( (cancers|cases|exams|patients|rows))?[\W\d]*", re.I
+)
+_UNIT = re.compile(r"\(.*\)|\[.*\]|\W+")
+_NOTE = re.compile(r"[^\W\d]{4}\S* (\S+ )*[a-z]{2,}\b.*")  # a sentence, which no ID is
 _NUMBER_FORMAT = re.compile(r"(?<=\d)([.,]0+)?(e\+0+)?$")  # what a spreadsheet may add to a 0 or 1
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")  # a spreadsheet would run a cell that starts so
 
@@ -37,36 +42,120 @@ class Row:
     def get(self, column: str) -> str:
         return self.cells.get(column, "")
 
+    def parse(self, column: str, read: Callable[[str], T]) -> T:
+        """Return what `read` makes of the cell. Its ValueError says what is wrong with the cell."""
+        try:
+            return read(self[column])
+        except ValueError as error:
+            raise FourviewError(f"{self.where}: {column} is {self[column]!r}; {error}") from None
+
     def choice(self, column: str, meanings: Mapping[str, T]) -> T:
         """Return what the cell means, however it is spelled. `meanings` has lower-case keys."""
-        value = self[column]
-        if (meaning := meanings.get(_NUMBER_FORMAT.sub("", loose_spelling(value)))) is None:
-            raise FourviewError(f"{self.where}: {column} is {value!r}; expected one of {', '.join(meanings)}")
-        return meaning
+        return self.parse(column, partial(meaning_of, meanings=meanings))
 
 
-def read_sheet(path: Path, required: Sequence[str], aliases: Mapping[str, str] = {}) -> list[Row]:
-    """Return the rows below the header that has the `required` columns.
+@dataclass(frozen=True)
+class Sheet:
+    """A sheet holds its cells by column, which takes far less memory than rows do."""
 
-    Column names are put in snake case, and then renamed by `aliases`.
+    name: str  # for messages
+    numbers: Sequence[int]  # of its rows in the file
+    columns: Mapping[str, Sequence[str]]
+    is_windows_1252: bool = False
+
+    @classmethod
+    def of(
+        cls, name: str, rows: Iterable[Mapping[str, object]], aliases: Mapping[str, Sequence[str]] = {}
+    ) -> Self:
+        """Return a sheet of rows that are in memory. None, like a missing key, is an empty cell."""
+        columns: dict[str, list[str]] = {}
+        count = 0
+        for count, row in enumerate(rows, start=1):
+            for column in row:
+                if column not in columns:
+                    columns[column] = [""] * (count - 1)
+            for column, cells in columns.items():
+                cells.append("" if (value := row.get(column)) is None else str(value))
+        return cls(
+            name, range(1, count + 1), dict(zip(_header(columns, aliases), columns.values(), strict=True))
+        )
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def column(self, name: str) -> Sequence[str]:
+        """Return the column's cells, which are all empty if there is no such column."""
+        return self.columns.get(name) or [""] * len(self)
+
+    def row(self, index: int) -> Row:
+        cells = {name: cells[index] for name, cells in self.columns.items()}
+        return Row(f"{self.name}, row {self.numbers[index]}", cells)
+
+    def parse(self, column: str, read: Callable[[str], T], empty: T) -> list[T]:
+        """Return what `read` makes of each cell. Each distinct cell is read once."""
+        cells, values = self.column(column), {"": empty}
+        for cell in filter(None, dict.fromkeys(cells)):
+            try:
+                values[cell] = read(cell)
+            except ValueError:
+                self.row(cells.index(cell)).parse(column, read)  # raises the error that names the row
+        return [values[cell] for cell in cells]
+
+
+def load_sheet(
+    path: Path,
+    required: Sequence[str | tuple[str, ...]],
+    aliases: Mapping[str, Sequence[str]] = {},
+    ignored: Collection[str] = (),
+) -> Sheet:
+    """Return the table below the header that has the `required` columns; of a tuple of them, any one.
+
+    Column names are put in snake case, and then renamed: `aliases` gives a column's other names, the
+    likeliest first. The header is the row with most of those columns, on whichever tab. Without aliases it is
+    the first row that will do.
     """
-    closest: list[str] = []
-    for table in _tables(path):
-        for number, cells in enumerate(islice(table, _TITLE_ROWS), start=1):
-            header = [aliases.get(name, name) for name in map(_column_name, cells)]
-            if set(required) <= set(header):
-                return list(_rows(path, header, table, number))
-            closest = max(closest, header, key=lambda names: len(set(names) & set(required)))
-    missing = [name for name in required if name not in closest]
-    raise FourviewError(f"{path} has no column named {', '.join(missing)}, or is not CSV or Excel")
+    choices = [(names,) if isinstance(names, str) else names for names in required]
+    fewest_missing, candidates = choices, []
+    for way, reading in enumerate(readings(path)):
+        for number, cells in enumerate(islice(reading.rows, _TITLE_ROWS), start=1):
+            header = _header(cells, aliases)
+            missing = [names for names in choices if set(names).isdisjoint(header)]
+            fewest_missing = min(fewest_missing, missing, key=len)
+            if not missing and not aliases:
+                return _read_below(path, reading, header, number, ignored)
+            if not missing:
+                candidates.append((len(aliases.keys() & header), way, reading.tab, number, header))
+    if not candidates:
+        names = ", ".join(" or ".join(names) for names in fewest_missing)
+        raise FourviewError(f"{path} has no column named {names}, or is not CSV or Excel")
+    known, way, _, number, header = max(candidates, key=lambda candidate: candidate[0])
+    if len(tabs := {repr(tab) for count, _, tab, *_ in candidates if count == known}) > 1:
+        raise FourviewError(f"{path} has such a table on the tabs {', '.join(sorted(tabs))}; make them one")
+    reading = next(islice(readings(path), way, None))
+    return _read_below(
+        path, reading._replace(rows=islice(reading.rows, number, None)), header, number, ignored
+    )
+
+
+def read_sheet(path: Path, required: Sequence[str]) -> list[Row]:
+    """Return the rows of the table that `load_sheet` finds."""
+    sheet = load_sheet(path, required)
+    return [sheet.row(index) for index in range(len(sheet))]
 
 
 def write_rows(file: TextIO, rows: Iterable[Iterable[object]]) -> None:
-    """Write CSV in which text stays text: an apostrophe, which `read_sheet` removes, guards formulas."""
+    """Write CSV in which text stays text: an apostrophe, which `load_sheet` removes, guards formulas."""
     csv.writer(file).writerows(
         (f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row)
         for row in rows
     )
+
+
+def meaning_of(cell: str, meanings: Mapping[str, T]) -> T:
+    """Return what the cell means, however it is spelled, or raise ValueError."""
+    if (word := _NUMBER_FORMAT.sub("", loose_spelling(cell))) not in meanings:
+        raise ValueError(f"expected one of {', '.join(meanings)}")
+    return meanings[word]
 
 
 def loose_spelling(name: str) -> str:
@@ -75,63 +164,55 @@ def loose_spelling(name: str) -> str:
     return " ".join(letters.split()).rstrip(". ")
 
 
-def _rows(path: Path, header: list[str], table: Iterator[list[str]], header_number: int) -> Iterator[Row]:
+def column_name(cell: str) -> str:
+    """Return a header's cell in snake case."""
+    return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", cell).lower()))
+
+
+def _header(cells: Iterable[str], aliases: Mapping[str, Sequence[str]]) -> list[str]:
+    """Return the column names. Where two could be the same column, the likelier is, and the other stays."""
+    header = [column_name(cell) for cell in cells]
+    compact = [name.replace("_", "") for name in header]
+    for name, others in aliases.items():
+        spellings = (other.replace("_", "") for other in (name, *others))
+        found = next((spelling for spelling in spellings if spelling in compact), None)
+        header = [name if short == found else old for old, short in zip(header, compact, strict=True)]
+    return header
+
+
+def _read_below(
+    path: Path, reading: Reading, header: list[str], header_number: int, ignored: Collection[str]
+) -> Sheet:
     if twice := {name for name in header if name and header.count(name) > 1}:
         raise FourviewError(f"{path} has two columns for {', '.join(sorted(twice))}")
-    for number, cells in enumerate(table, start=header_number + 1):
-        cells = [(cell.removeprefix("'") if _FORMULA.match(cell) else cell).strip() for cell in cells]
-        if any(cells[len(header) :]):
-            raise FourviewError(f"{path}, row {number}: more cells than the header has columns")
-        if any(cells):
-            yield Row(
-                f"{path}, row {number}",
-                {name: cell for name, cell in zip(header, cells, strict=False) if name},
-            )
+    kept = {place: name for place, name in enumerate(header) if name and name not in ignored}
+    columns: dict[str, list[str]] = {name: [] for name in kept.values()}
+    numbers: list[int] = []
+    clean = cache(_clean)  # so equal cells share their memory
+    filled = (row for row in enumerate(reading.rows, start=header_number + 1) if "".join(row[1]).strip())
+    while rows := list(islice(filled, _ROWS_AT_ONCE)):
+        for number, cells in rows:
+            if "".join(cells[len(header) :]).strip():
+                raise FourviewError(f"{path}, row {number}: more cells than the header has columns")
+            cells += [""] * (len(header) - len(cells))
+            numbers.append(number)
+        for place, name in kept.items():
+            columns[name] += [clean(cells[place]) for _, cells in rows]
+    places = range(len(numbers))
+    for index in sorted({*places[:1], *places[-_FOOTER_ROWS:]}, reverse=True):
+        if _is_no_data([cells[index] for cells in columns.values()]):
+            del numbers[index]
+            for cells in columns.values():
+                del cells[index]
+    return Sheet(str(path), numbers, columns, reading.is_windows_1252)
 
 
-def _tables(path: Path) -> Iterator[Iterator[list[str]]]:
-    """Yield each way to read the file: a workbook's sheets, or the text under each separator."""
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-        yield from _worksheets(path)
-        return
-    text = _read_text(path)
-    for separator in _SEPARATORS:
-        yield _csv_rows(path, text, separator)
+def _clean(cell: str) -> str:
+    return (cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell).strip()
 
 
-def _read_text(path: Path) -> str:
-    """Return the file's text. Valid UTF-8 is never guessed at: a guess can take it for Windows-1252."""
-    with suppress(UnicodeDecodeError):
-        return path.read_text("utf-8-sig")
-    from charset_normalizer import from_path
-
-    if (text := from_path(path, cp_isolation=_OTHER_ENCODINGS).best()) is None:
-        raise FourviewError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text; save it as CSV UTF-8")
-    return str(text)
-
-
-def _csv_rows(path: Path, text: str, separator: str) -> Iterator[list[str]]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-    try:
-        yield from reader
-    except csv.Error as error:
-        raise FourviewError(f"{path}, row {reader.line_num}: {error}") from None
-
-
-def _worksheets(path: Path) -> Iterator[Iterator[list[str]]]:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    try:
-        book = CalamineWorkbook.from_path(path)
-        for name in book.sheet_names:
-            rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-            yield (
-                [str(cell).removesuffix(".0") if type(cell) is float else str(cell) for cell in row]
-                for row in rows
-            )
-    except CalamineError as error:
-        raise FourviewError(f"{path} is not a readable workbook: {error}") from None
-
-
-def _column_name(cell: str) -> str:
-    return "_".join(re.findall(r"[^\W_]+", cell.lower()))
+def _is_no_data(cells: Sequence[str]) -> bool:
+    """Return whether the row holds totals, units, or just a note in the first column."""
+    filled = [cell for cell in cells if cell]
+    is_note = len(cells) > 1 and filled == [cells[0]] and bool(_NOTE.fullmatch(cells[0]))
+    return not filled or is_note or bool(_TOTAL.fullmatch(filled[0])) or all(map(_UNIT.fullmatch, filled))

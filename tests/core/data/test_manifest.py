@@ -60,10 +60,14 @@ def test_excel(read, tmp_path):
         (CLEAN.replace("s1,a/2", ",a/2"), "row 3: study_id is empty"),
         (CLEAN.replace("laterality", "breast"), "no column named laterality"),
         (CLEAN.replace("007,s1,a/2", "7,s1,a/2"), "row 3: patient_id or study_id is spelled differently"),
-        (CLEAN.replace("007", "1.23457E+11"), "row 2: patient_id is 1.23457E.11, a rounded number"),
+        (CLEAN.replace("007", "1.23457E+11"), "row 2: patient_id is '1.23457E.11'; that is a rounded number"),
         (CLEAN.replace("s1,a/2", "S1,a/2"), "row 3: patient_id or study_id is spelled differently"),
         (CLEAN.replace("label", "label,source").replace("CC,1", "CC,1,Bonn"), "row 3: source is empty"),
         (CLEAN.replace("007", "Müller").encode("cp850"), "save it as CSV UTF-8"),
+        (CLEAN.replace("007", "Łódź").encode("cp1250"), "save it as CSV UTF-8"),
+        (CLEAN.replace("007", "Białystok").encode("cp1250"), "save it as CSV UTF-8"),
+        (CLEAN.replace("007", "Тверь").encode("cp1251"), "save it as CSV UTF-8"),
+        (CLEAN.replace("007", "東京").encode("shift_jis"), "save it as CSV UTF-8"),
     ],
 )
 def test_faults_are_named(read, text, message):

@@ -130,7 +130,7 @@ def test_a_typed_sheet_reads_like_a_clean_one(export):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ("007,both,1", "row 2: laterality is 'both'"),
+        ("007,upper,1", "row 2: laterality is 'upper'"),
         ("007,L,1\n007,L,0", "row 3: the label differs"),
         ("007,L,1\n7,L,0", "ambiguous"),
     ],
@@ -259,3 +259,20 @@ def test_a_sheet_finds_studies_by_accession_number(tmp_path):
     (tmp_path / "labels.csv").write_text("Accession Number,side,cancer\nA1,L,0\na2,L,1\n")
     entries, _ = import_data("dicom", tmp_path / "export", tmp_path / "labels.csv")
     assert {entry.path.parent.name: entry.label for entry in entries} == {"A1": 0, "A2": 1}
+
+
+def test_a_registrys_sheet_labels_priors_and_keeps_every_column(tmp_path):
+    for patient, day in (("007", "20210301"), ("007", "20230301"), ("007", "20240301"), ("8", "20230301")):
+        header = {"StudyDate": day, "PatientAge": "061Y", "ManufacturerModelName": "M3"}
+        save([changed(image, **header) for image in exam(visit=Visit(patient)).values()], tmp_path / "export")
+    (tmp_path / "labels.csv").write_text("MRN;Side;Date of diagnosis;Grade\n7;Left;23.04.2023;2\nTotal;1;;\n")
+    options = "--labels", tmp_path / "labels.csv", "--unlisted-negative", "-o", tmp_path / "m.csv"
+    printed = fourview("data", "import", "dicom", tmp_path / "export", *options).stdout
+    assert "Dropped 4: it was taken after a diagnosis" in printed
+    entries = read_manifest(tmp_path / "m.csv")
+    cancers = {
+        (e.patient_id, e.extra["study_date"], e.view.side, e.extra["grade"]) for e in entries if e.label
+    }
+    assert len(entries) == 12 and cancers == {("007", "20230301", "L", "2")}
+    assert sum("grade" in e.extra for e in entries) == 2
+    assert {(e.extra["age"], e.extra["device_model"]) for e in entries} == {("61", "M3")}

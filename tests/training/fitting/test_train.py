@@ -96,6 +96,32 @@ def test_the_test_split_is_never_trained_on_and_is_what_evaluate_uses(manifest, 
     write_manifest([replace(entry, extra={}) for entry in entries], tmp_path / "all.csv")
     assert evaluate_runs([tmp_path / "run"], tmp_path / "all.csv")[0].summary.seen_patients == 16
 
+    padded = [replace(e, patient_id=f"00{e.patient_id}", extra={}) for e in entries]
+    write_manifest(padded, tmp_path / "padded.csv")
+    assert evaluate_runs([tmp_path / "run"], tmp_path / "padded.csv")[0].summary.seen_patients == 16
+
+    # Another site's import is judged whole, by age and device, and its cancer without a score is counted.
+    cancer = next(entry for entry in entries if entry.label)
+    outside = [
+        replace(
+            e, extra={**e.extra, "source": "other", "age": str(35 + i // 4 * 2), "device_model": f"M{i // 4}"}
+        )
+        for i, e in enumerate(entries)
+        if e != cancer
+    ]
+    write_manifest(outside, tmp_path / "outside.csv")
+    (found,) = evaluate_runs([tmp_path / "run"], tmp_path / "outside.csv")
+    assert (found.summary.breasts, found.summary.unscored_breasts, found.summary.unscored_cancers) == (
+        47,
+        1,
+        1,
+    )
+    assert {"age=50 to 59", "device_model=M23"} < set(found.summary.groups)
+    page = write_report([found], tmp_path / "out").read_text()
+    assert "in no figure: 1, of which 1 with cancer" in page and "50 to 59" in page and "M23" in page
+    (held_out,) = evaluate_runs([tmp_path / "run"], tmp_path / "outside.csv", split="test")
+    assert "on the 8 held-out exams, of the manifest's 24" in held_out.warnings[0]
+
 
 def test_cross_validation_scores_each_patient_once_by_the_fold_that_held_them_out(manifest, tmp_path):
     train_folds("fvnet", manifest, tmp_path, load_recipe("fvnet", overrides=TINY), 2)

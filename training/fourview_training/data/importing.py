@@ -9,6 +9,7 @@ from typing import get_args
 from fourview.data import splits
 from fourview.data.manifest import Entry, unify_sources
 from fourview.errors import FourviewError
+from fourview.evaluation.outcomes import OutcomeRules
 from fourview.types import Kind
 from fourview_training.data.importers import ddsm, digital, folders, mias
 from fourview_training.data.importers.common import Imported
@@ -29,11 +30,17 @@ KINDS = (*_IMPORTERS, "dicom")
 
 
 def import_data(
-    kind: str, root: Path, labels: Path | None = None, source: str = "", keep: Sequence[str] = ()
+    kind: str,
+    root: Path,
+    labels: Path | None = None,
+    source: str = "",
+    keep: Sequence[str] = (),
+    rules: OutcomeRules | None = None,
 ) -> tuple[list[Entry], list[Dropped]]:
     """Return the manifest's rows, and what was dropped.
 
-    For `dicom`, `labels` is the sheet, and `keep` names the kinds of image to take besides real 2D.
+    For `dicom`, `labels` is the sheet, `rules` say how to read it, and `keep` names the kinds of image to
+    take besides real 2D.
     """
     if kind not in KINDS:
         raise FourviewError(f"no importer for {kind!r}; choose one of {', '.join(KINDS)}")
@@ -44,7 +51,9 @@ def import_data(
     kinds: list[Kind] = [name for name in get_args(Kind) if name in keep]
     if keep and (kind != "dicom" or len(kinds) < len(set(keep))):
         raise FourviewError(f"--keep goes with the dicom importer, and takes {', '.join(get_args(Kind))}")
-    found = list(folders.labelled_folder(root, labels, keep=kinds) if labels else _IMPORTERS[kind](root))
+    found = list(
+        folders.labelled_folder(root, labels, keep=kinds, rules=rules) if labels else _IMPORTERS[kind](root)
+    )
     source = source or kind.removesuffix("-low-energy")
     found = _drop_disputed_files(found)
     entries = unify_sources(

@@ -6,11 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import cv2
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from sklearn.calibration import calibration_curve
-from sklearn.metrics import roc_curve
 
+from fourview.evaluation.charts import COLORS
 from fourview.models.heatmaps import overlay, upsample
 from fourview_training.evaluation.evaluate import Evaluation
 from fourview_training.evaluation.predictions import Prediction
@@ -21,30 +19,16 @@ _EXAMPLES = 2  # of each kind
 _EXAMPLE_SIZE = (256, 256)
 
 
-def curves(evaluations: Sequence[Evaluation]) -> str:
-    """Return one picture of the ROC, calibration and learning curves."""
-    figure = Figure((13, 4.2), layout="constrained")
-    roc, calibration, learning = figure.subplots(1, 3)
+def learning_curves(evaluations: Sequence[Evaluation]) -> str:
+    """Return a picture of each run's losses by epoch."""
+    figure = Figure((6, 3.6), layout="constrained")
+    axes = figure.subplots()
     for number, evaluation in enumerate(evaluations):
-        style = {"color": f"C{number}", "label": f"run {number + 1}"}
-        labels, scores = zip(*((p.entry.label, p.score) for p in evaluation.predictions), strict=True)
-        if len(set(labels)) == 2:
-            roc.plot(*roc_curve(labels, scores)[:2], **style)
-            bins = min(max(len(labels) // 40, 2), 10)
-            calibration.plot(
-                *calibration_curve(labels, scores, n_bins=bins, strategy="quantile")[::-1], "o-", **style
-            )
-        for run in evaluation.runs:
-            epochs = range(1, len(run.record.history) + 1)
-            learning.plot(epochs, [epoch.train_loss for epoch in run.record.history], ":", color=f"C{number}")
-            learning.plot(
-                epochs, [epoch.validation_loss for epoch in run.record.history], ".-", color=f"C{number}"
-            )
-    _label_axes(roc, "ROC", "1 - specificity", "sensitivity")
-    _label_axes(calibration, "Calibration", "mean score", "share with cancer")
-    learning.set(
-        title="Learning (dotted: training; solid: validation)", xlabel="epoch", ylabel="cross-entropy"
-    )
+        for history in (run.record.history for run in evaluation.runs):
+            epochs, color = range(1, len(history) + 1), COLORS[number % len(COLORS)]
+            axes.plot(epochs, [epoch.train_loss for epoch in history], ":", color=color)
+            axes.plot(epochs, [epoch.validation_loss for epoch in history], ".-", color=color)
+    axes.set(title="Dotted: training; solid: validation", xlabel="epoch", ylabel="cross-entropy")
     figure.savefig(png := io.BytesIO(), format="png", dpi=100)
     return _data_url(png.getvalue())
 
@@ -75,12 +59,6 @@ def _grad_cam(prediction: Prediction, network: Network) -> str:
         for view, h in zip(passes[chosen], heat, strict=True)
     ]
     return _data_url(cv2.imencode(".png", np.hstack(pictures)[..., ::-1])[1].tobytes())
-
-
-def _label_axes(axes: Axes, title: str, across: str, up: str) -> None:
-    axes.plot([0, 1], [0, 1], color="0.7", linewidth=1, label="chance" if title == "ROC" else "ideal")
-    axes.set(title=title, xlabel=across, ylabel=up)
-    axes.legend(loc="lower right")
 
 
 def _data_url(png: bytes) -> str:

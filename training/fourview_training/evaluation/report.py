@@ -1,4 +1,4 @@
-"""Write the self-contained HTML report, and the predictions beside it."""
+"""Write the report of `validate` with an appendix on the runs, and the predictions beside it."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,8 +6,8 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from fourview.evaluation.metrics import RESAMPLES
-from fourview.result import DEMO_NOTICE, RESEARCH_NOTICE
+from fourview.evaluation import report
+from fourview.evaluation.validation import validate
 from fourview_training.evaluation import plots
 from fourview_training.evaluation.evaluate import Evaluation
 from fourview_training.evaluation.predictions import write_predictions
@@ -22,18 +22,16 @@ def write_report(evaluations: Sequence[Evaluation], folder: Path) -> Path:
     templates = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )
-    notices = [RESEARCH_NOTICE]
-    if any(evaluation.summary.demo for evaluation in evaluations):
-        notices.append(DEMO_NOTICE)
-    page = templates.get_template("report.html").render(
+    appendix = templates.get_template("appendix.html").render(
         summaries=[evaluation.summary for evaluation in evaluations],
-        confusions=[
-            Counter((p.entry.label, p.flagged) for p in evaluation.predictions) for evaluation in evaluations
-        ],
-        curves=plots.curves(evaluations),
+        confusions=[Counter((p.entry.label, p.flagged) for p in each.predictions) for each in evaluations],
+        learning_curves=plots.learning_curves(evaluations),
         examples=[list(plots.examples(evaluation)) for evaluation in evaluations],
-        notices=notices,
-        resamples=RESAMPLES,
     )
-    (folder / "report.html").write_text(page, "utf-8")
-    return folder / "report.html"
+    validations = [
+        found.model_copy(update={"warnings": [*evaluation.warnings, *found.warnings]})
+        for evaluation, found in zip(
+            evaluations, validate([e.joined for e in evaluations], decisions=()), strict=True
+        )
+    ]
+    return report.write_report(validations, folder, appendix)

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from fourview.data.manifest import Entry
 from fourview.evaluation.metrics import Estimate, RankedScores, estimate, patient_weights
+from fourview.evaluation.subgroups import USUAL_COLUMNS, age_band
 from fourview.types import Frozen
-from fourview_training.evaluation.predictions import Prediction
+from fourview_training.evaluation.predictions import Prediction, subgroup_cells
 
 _MOST_VALUES = 12  # a column with more is no subgroup
-_NOT_SUBGROUPS = ("split", "pathology")
 
 
 class Figures(Frozen):
@@ -25,19 +26,29 @@ class RunSummary(Figures):
     run: str
     demo: bool
     seen_patients: int  # evaluated here, and also trained on
+    unscored_breasts: int  # labelled, but in no figure
+    unscored_cancers: int  # among those
     groups: Mapping[str, Figures]  # such as source=vindr or density=C
     auc_difference: Estimate | None  # this run's minus the first's
 
 
 def summarise(
-    name: str, predictions: Sequence[Prediction], seen: int, first: Sequence[Prediction] | None
+    name: str,
+    entries: Sequence[Entry],
+    predictions: Sequence[Prediction],
+    seen: int,
+    first: Sequence[Prediction] | None,
 ) -> RunSummary:
-    """Return the run's figures. `first` holds the predictions of the run to compare it with."""
+    """Return the run's figures on the entries. `first` holds the predictions of the run to compare with."""
+    scored = {p.entry.breast for p in predictions}
+    unscored = {e.breast: e.label for e in entries if e.label is not None and e.breast not in scored}
     return RunSummary(
         **dict(_figures(predictions)),
         run=name,
         demo=predictions[0].run.card.demo,
         seen_patients=seen,
+        unscored_breasts=len(unscored),
+        unscored_cancers=sum(unscored.values()),
         groups={group: _figures(members) for group, members in _groups(predictions)},
         auc_difference=_auc_difference(predictions, first) if first else None,
     )
@@ -71,11 +82,12 @@ def _groups(predictions: Sequence[Prediction]) -> Iterator[tuple[str, list[Predi
     """Yield each subgroup's name, such as "density=C", and its predictions."""
     columns: dict[str, dict[str, list[Prediction]]] = defaultdict(lambda: defaultdict(list))
     for p in predictions:
-        fold = {"fold": p.run.folder.name} if p.run.record.held_out_patients else {}
-        for column, value in {**p.entry.extra, **fold}.items():
-            columns[column][value].append(p)
+        for column, value in subgroup_cells(p.entry, p.run).items():
+            columns[column][age_band(value) if column == "age" else value].append(p)
     for column, values in sorted(columns.items()):
-        if column == "source" or (column not in _NOT_SUBGROUPS and 1 < len(values) <= _MOST_VALUES):
+        if column == "source" or (
+            len(values) > 1 and (column in USUAL_COLUMNS or len(values) <= _MOST_VALUES)
+        ):
             yield from ((f"{column}={value}", values[value]) for value in sorted(values))
 
 

@@ -1,4 +1,4 @@
-"""Import DICOM folders: side and view come from the headers, and labels from a sheet of breasts."""
+"""Import DICOM folders: side and view come from the headers, and labels from a sheet of outcomes."""
 
 import filecmp
 from collections import defaultdict
@@ -6,12 +6,19 @@ from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from fourview.data.manifest import KIND_COLUMN, LABEL_WORDS, SIDE_WORDS, SPLIT_WORDS, Entry
-from fourview.data.sheets import Row, loose_spelling, read_sheet
+import numpy as np
+
+from fourview.data.dates import read_dates
+from fourview.data.ids import loose_id
+from fourview.data.manifest import COLUMNS, KIND_COLUMN, SPLIT_WORDS, Entry
+from fourview.data.result_rows import IMAGE_COLUMNS, image_cells
+from fourview.data.sheets import Row, Sheet, loose_spelling
 from fourview.data.studies import as_stray, find_files
 from fourview.dicom.describe import describe
 from fourview.dicom.image import Image
 from fourview.errors import FourviewError
+from fourview.evaluation.labels import UNMATCHED, label_exams
+from fourview.evaluation.outcomes import OutcomeRules, read_outcomes
 from fourview.exams.choice import KIND_NAMES
 from fourview.exams.exam import Exam, assemble
 from fourview.exams.preparation import prepare
@@ -19,74 +26,66 @@ from fourview.pixels.loader import Loader
 from fourview.pixels.settings import Preprocessing
 from fourview.system.progress import progress
 from fourview.system.workload import core_count
-from fourview.types import Kind, Side, View
+from fourview.types import Kind, Side
 from fourview_training.data.importers.common import Imported, find_sheets
 from fourview_training.data.importers.files import MASK_REASON, Dropped, is_mask
 
 _FILES_A_TASK = 64
 _SMALL_VIEWS = Preprocessing(height=64, width=64)
-_KEYS = ("patient_id", "study_id", "accession")
-_ALIASES = {
-    alias: name
-    for name, aliases in {
-        "patient_id": ("patient", "patientid", "mrn", "id1"),
-        "study_id": ("study", "study_uid", "studyinstanceuid", "study_instance_uid"),
-        "accession": ("accession_number", "accessionnumber"),
-        "laterality": ("side", "breast", "leftright"),
-        "label": ("cancer", "classification"),
-    }.items()
-    for alias in aliases
-}
-_LABELS = LABEL_WORDS | {"malignant": 1, "positive": 1, "benign": 0, "normal": 0, "negative": 0}
-_CARRIED = ("density", "finding", "pathology", "site", "machine")
+_NOT_CARRIED = (*COLUMNS, KIND_COLUMN, "source", "split", "accession", "study_date")
+_OF_THE_WHOLE_EXAM = ("age", "density", "site", "machine")
 
 
 def labelled_folder(
-    root: Path, sheet: Path, unlisted_is_negative: bool = False, keep: Collection[Kind] = ()
+    root: Path,
+    sheet: Path,
+    other_breast_negative: bool = False,
+    keep: Collection[Kind] = (),
+    rules: OutcomeRules | None = None,
 ) -> Iterator[Imported]:
     """Yield each usable image with its breast's label, and each image or row that is dropped."""
-    rows = read_sheet(sheet, ("laterality", "label"), _ALIASES)
-    key = next((name for name in _KEYS[::-1] if rows and name in rows[0].cells), None)
-    if key is None:
-        raise FourviewError(f"{sheet} needs rows, and one of the columns {', '.join(_KEYS)}")
-    labels = _by_breast(rows, key)
-
+    outcomes = read_outcomes(sheet, rules)
     exams, strays = _read_exams(root, keep)
     skipped = strays + [image for exam in exams for image in exam.skipped]
     yield from (Dropped(_why_skipped(image, keep), str(image.path)) for image in skipped)
-    header_ids = {image: _header_id(image, key) for exam in exams for image in exam.images}
-    listed = _match_ids({name for name, _ in labels}, set(header_ids.values()), sheet)
-    studies = defaultdict(set)
-    for image, name in header_ids.items():
-        studies[name].add(image.study_uid)
 
-    used = set()
-    for exam in exams:
-        labelled = []
-        for view, image in ((view, image) for view, images in exam.views.items() for image in images):
-            breast = (listed.get(header_ids[image], ""), view.side)
-            row = labels.get(breast)
-            used.add(breast)
-            if exam.refusal:
-                yield Dropped(exam.refusal, str(image.path))
-            elif not row and not (unlisted_is_negative and breast[0]):
-                yield Dropped("the sheet has no label for the breast", str(image.path))
-            elif key == "patient_id" and len(studies[header_ids[image]]) > 1:
-                yield Dropped(
-                    "the patient has several studies; add a study_id or accession column", str(image.path)
-                )
-            else:
-                labelled.append((image, view, row))
-        yield from _exam_entries(labelled, key)
-    yield from (
-        Dropped("no usable image of the breast", row.where) for b, row in labels.items() if b not in used
-    )
+    exams = [exam for exam in exams if exam.images]
+    headers = Sheet.of(str(root), ({"study_id": e.study_uid, **image_cells(e.patients[0])} for e in exams))
+    labels = label_exams(headers, read_dates(headers, "study_date"), outcomes)
+    breasts = labels.breasts
+    if other_breast_negative:
+        breasts = np.where(np.isnan(breasts) & ~np.isnan(labels.exams[:, None]), 0, breasts)
+
+    used = labels.is_row_matched.copy()
+    for index, exam in enumerate(exams):
+        rows = [
+            outcomes.sheet.row(row) if row >= 0 else None
+            for row in (*labels.breast_rows[index], labels.exam_rows[index])
+        ]
+        patient, shared = _exam_cells(headers.row(index), [row for row in rows if row])
+        for place, side in enumerate(Side):
+            images = [(view, image) for view in side.views for image in exam.views.get(view, ())]
+            label, row = breasts[index, place], labels.breast_rows[index, place]
+            if row >= 0 and not images and outcomes.sides[row].sum() == 1:
+                used[row] = False
+            for view, image in images:
+                if exam.refusal or np.isnan(label):
+                    yield Dropped(exam.refusal or _why_unlabelled(labels.why_unknown[index]), str(image.path))
+                else:
+                    extra = (
+                        shared
+                        | _breast_cells(rows[place])
+                        | ({KIND_COLUMN: image.kind} if image.kind else {})
+                    )
+                    yield Entry(patient, exam.study_uid, image.path, view, int(label), extra)
+    for row in np.flatnonzero(~used):
+        yield Dropped("no usable image of the breast", outcomes.sheet.row(row).where)
 
 
 def cmmd(root: Path) -> Iterator[Imported]:
     """Yield CMMD's images. Its sheet lists biopsied breasts, and a patient's other one counts as healthy."""
     return labelled_folder(
-        root, find_sheets(root, r"CMMDclinicaldata.*\.(xlsx|csv)")[0], unlisted_is_negative=True
+        root, find_sheets(root, r"CMMDclinicaldata.*\.(xlsx|csv)")[0], other_breast_negative=True
     )
 
 
@@ -132,56 +131,29 @@ def _why_skipped(image: Image, keep: Collection[Kind]) -> str:
     return image.reason
 
 
-def _by_breast(rows: Sequence[Row], key: str) -> dict[tuple[str, Side], Row]:
-    labels: dict[tuple[str, Side], Row] = {}
+def _why_unlabelled(why_unknown: str) -> str:
+    return "the sheet has no label for the breast" if why_unknown in ("", UNMATCHED) else why_unknown
+
+
+def _exam_cells(header: Row, rows: Sequence[Row]) -> tuple[str, dict[str, str]]:
+    """Return an exam's patient, and the optional cells that all of its images share."""
+    cells = {name: header.get(name) for name in IMAGE_COLUMNS if name not in ("patient_id", KIND_COLUMN)}
     for row in rows:
-        first = labels.setdefault((row[key], row.choice("laterality", SIDE_WORDS)), row)
-        if first.choice("label", _LABELS) != row.choice("label", _LABELS):
-            raise FourviewError(
-                f"{row.where}: the label differs from that of the same breast in {first.where}"
-            )
-    return labels
+        cells |= {name: row[name] for name in _OF_THE_WHOLE_EXAM if row.get(name)}
+        if row.get("split"):
+            cells["split"] = row.choice("split", SPLIT_WORDS)
+    cells["source"] = _shared_cell(rows, "source")
+    # A sheet that found the study by another column knows the patient better than anonymised headers do.
+    patient, listed = header.get("patient_id"), _shared_cell(rows, "patient_id")
+    if listed and (not patient or loose_id(listed) != loose_id(patient)):
+        patient = listed
+    return patient or header["study_id"], {name: cell for name, cell in cells.items() if cell}
 
 
-def _header_id(image: Image, key: str) -> str:
-    """Return the ID in the image's header that matches the sheet's `key` column."""
-    if key == "accession":
-        return image.identity.accession
-    return image.patient_id if key == "patient_id" else image.study_uid
-
-
-def _match_ids(in_sheet: set[str], in_headers: set[str], sheet: Path) -> dict[str, str]:
-    """Return each header's ID as the sheet spells it, which may lack leading zeros or differ in case."""
-    alike = defaultdict(list)
-    for name in in_headers:
-        alike[name.lstrip("0").casefold()].append(name)
-    matched = {name: name for name in in_sheet & in_headers}
-    for name in sorted(in_sheet - in_headers):
-        candidates = alike[name.lstrip("0").casefold()]
-        if len(candidates) > 1 or any(candidate in matched for candidate in candidates):
-            raise FourviewError(f"{sheet}: the ID {name} is ambiguous; spell it as in {sorted(candidates)}")
-        matched |= dict.fromkeys(candidates, name)
-    return matched
-
-
-def _exam_entries(images: Sequence[tuple[Image, View, Row | None]], key: str) -> Iterator[Entry]:
-    """Yield an entry for each of one exam's images, all with the same patient and source."""
-    rows = [row for _, _, row in images if row]
-    source = _shared_cell(rows, "source")
-    # Where the sheet finds studies by another column, it knows the patient better than anonymised headers.
-    patient = _shared_cell(rows, "patient_id") if key != "patient_id" else ""
-    for image, view, row in images:
-        extra = {name: row[name] for name in _CARRIED if row and row.get(name)}
-        if image.kind:
-            extra[KIND_COLUMN] = image.kind
-        if source:
-            extra["source"] = source
-        if row and row.get("split"):
-            extra["split"] = row.choice("split", SPLIT_WORDS)
-        label = row.choice("label", _LABELS) if row else 0
-        yield Entry(
-            patient or image.patient_id or image.study_uid, image.study_uid, image.path, view, label, extra
-        )
+def _breast_cells(row: Row | None) -> dict[str, str]:
+    return (
+        {name: cell for name, cell in row.cells.items() if cell and name not in _NOT_CARRIED} if row else {}
+    )
 
 
 def _shared_cell(rows: Sequence[Row], column: str) -> str:

@@ -1,0 +1,89 @@
+"""Divide cases by age band, density, device and the other columns of the scores and the outcomes."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fourview.data.sheets import loose_spelling
+from fourview.errors import FourviewError
+from fourview.evaluation.join import Cases, Joined
+from fourview.evaluation.outcomes import OUTCOME_COLUMNS
+from fourview.evaluation.scores import SCORE_FILE_COLUMNS
+from fourview.types import Array
+
+_NOT_GIVEN = "not given"
+USUAL_COLUMNS = ("age", "density", "manufacturer", "device_model", "image_kind")
+_MOST_VALUES, _MOST_VALUES_IF_NAMED = 12, 100
+_PERSONAL = re.compile(r"name|birth|^dob$|address|phone|mail|date|comment|note|patient|mrn|(^|_)id$")
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """A grouping gives each row of the scores, and of the outcomes, a number that indexes `names`."""
+
+    column: str
+    names: Sequence[str]  # the first stands for an empty cell
+    of_exams: Array
+    of_rows: Array  # with one more item at its end, for the cases that have no row
+
+    def numbers(self, cases: Cases) -> Array:
+        """Return each case's group. What the scores say goes before what the outcomes say."""
+        own = self.of_exams[cases.exams]
+        return np.where(own > 0, own, self.of_rows[cases.rows])
+
+
+def groupings(
+    joined: Joined, named: Collection[str] = (), left_out: Collection[str] = ()
+) -> Iterator[Grouping]:
+    """Yield a grouping for each `named` column, and for each other column that has a few repeated values."""
+    sheets = joined.scores.sheet, joined.outcomes.sheet
+    present = {column for sheet in sheets for column in sheet.columns}
+    if missing := set(named) - present:
+        raise FourviewError(f"neither the scores nor the outcomes have a column named {min(missing)}")
+    others = sorted(
+        c for c in present - {*OUTCOME_COLUMNS, *SCORE_FILE_COLUMNS, *left_out} if not _PERSONAL.search(c)
+    )
+    for column in dict.fromkeys([*(name for name in USUAL_COLUMNS if name in present), *named, *others]):
+        of_exams, of_rows = (sheet.column(column) for sheet in sheets)
+        groups = _name_groups(column, Counter(of_exams) + Counter(of_rows))
+        names = sorted(set(groups.values()), key=lambda name: (not name.startswith("under "), name))
+        if column in named and len(names) > _MOST_VALUES_IF_NAMED:
+            raise FourviewError(
+                f"{column} has {len(names)} values; a subgroup column may have {_MOST_VALUES_IF_NAMED}"
+            )
+        most = (
+            _MOST_VALUES_IF_NAMED
+            if column in USUAL_COLUMNS
+            else min(_MOST_VALUES, max(map(len, sheets)) // 2)
+        )
+        if column in named or len(names) <= most:
+            numbers = {"": 0} | {cell: names.index(name) + 1 for cell, name in groups.items()}
+            yield Grouping(
+                column,
+                [_NOT_GIVEN, *names],
+                np.array([numbers[cell] for cell in of_exams]),
+                np.array([*(numbers[cell] for cell in of_rows), 0]),
+            )
+
+
+def age_band(cell: str) -> str:
+    """Return the band of an age in years. Other text, such as a band, comes back as it is."""
+    if not (years := re.fullmatch(r"(\d{1,3})([.,]\d+)? ?y?", cell, re.I)):
+        return cell
+    decade = int(years[1]) // 10 * 10
+    if decade < 40:
+        return "under 40"
+    return f"{decade} to {decade + 9}" if decade < 70 else "70 and over"
+
+
+def _name_groups(column: str, cells: Counter[str]) -> dict[str, str]:
+    """Return each cell's group: its age band, or the commonest of the spellings that mean the same."""
+    del cells[""]
+    if column == "age" or column.startswith("age_at"):
+        return {cell: age_band(cell) for cell in cells}
+    rarest_first = sorted(cells, key=lambda cell: (-cells[cell], cell), reverse=True)
+    commonest = {loose_spelling(cell): cell for cell in rarest_first}
+    return {cell: commonest[loose_spelling(cell)] for cell in cells}
