@@ -1,5 +1,6 @@
 import fcntl
 import os
+import shutil
 from pathlib import Path
 
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
@@ -51,9 +52,9 @@ def demo(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def demo_repository(demo):
+def demo_repository(demo, tmp_path_factory):
     """The trained models. Use them only where the fixed model of `repository` will not do."""
-    return demo / "model_repository"
+    return shutil.copytree(demo / "model_repository", tmp_path_factory.mktemp("demo") / "model_repository")
 
 
 @pytest.fixture(scope="session")

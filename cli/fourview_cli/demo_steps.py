@@ -13,7 +13,6 @@ from sklearn.metrics import roc_auc_score
 
 from fourview.data.manifest import read_manifest
 from fourview.errors import FourviewError
-from fourview.models.card import MODELS
 from fourview.result import DEMO_NOTICE, RESEARCH_NOTICE
 from fourview.system.progress import messages
 from fourview.triton.installation import find_triton
@@ -29,7 +28,7 @@ from fourview_training.data.phantoms import write_data_set, write_exam
 from fourview_training.data.samples import load_samples
 from fourview_training.fitting.predict import predict
 from fourview_training.fitting.train import train
-from fourview_training.recipes.recipe import load_recipe
+from fourview_training.recipes.recipe import MODELS, load_recipe
 from fourview_training.runs import Run, RunRecord, is_finished
 
 _TRAINING_SEEDS, _UNSEEN_SEEDS, _SENT_SEED = range(160), range(1000, 1040), 2000

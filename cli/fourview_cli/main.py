@@ -9,7 +9,7 @@ import typer
 
 from fourview import __version__
 from fourview.errors import FourviewError
-from fourview_cli import data, demo, repository, service, similar, studies, training, validate
+from fourview_cli import data, demo, models, repository, service, similar, studies, training, validate
 
 _EXTRAS = {"curvelets": "similar", "polars": "parquet", "ray": "ray", "sklearn": "all"} | dict.fromkeys(
     ("lightning", "matplotlib", "onnx", "onnxscript", "safetensors", "scipy", "timm", "torch"), "train"
@@ -34,6 +34,7 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(data.app, name="data")
+app.add_typer(models.app, name="models")
 app.add_typer(similar.app, name="similar")
 
 

@@ -15,6 +15,8 @@ Cache = Annotated[
 ]
 Config = Annotated[Path | None, Option(envvar="FOURVIEW_CONFIG", help="A TOML file of settings.")]
 Repository = Annotated[Path | None, Option(envvar="FOURVIEW_REPOSITORY", help="The model repository.")]
+RequiredRepository = Annotated[Path, Option(envvar="FOURVIEW_REPOSITORY", help="The model repository.")]
+Shadow = Annotated[bool, Option("--shadow", help="Run it beside the live models, and deliver nothing of it.")]
 Overrides = Annotated[list[str] | None, Option("--set", help="KEY=VALUE, over the recipe.")]
 UnlistedNegative = Annotated[
     bool, Option("--unlisted-negative", help="An exam or breast that the sheet does not list has no cancer.")

@@ -1,17 +1,15 @@
 """`fourview triton`, `targets` and `rollback`: a model repository in service."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from fourview.errors import FourviewError
+from fourview_cli.options import RequiredRepository
 
 if TYPE_CHECKING:
     from fourview.models.card import Card
     from fourview.models.engine import Engine
-
-RequiredRepository = Annotated[Path, Option(envvar="FOURVIEW_REPOSITORY", help="The model repository.")]
 
 
 def triton(
@@ -69,11 +67,14 @@ def _time_batches(engine: "Engine", card: "Card", rounds: int) -> str:
 
 
 def rollback(
-    model: Annotated[Literal["fvnet", "dualview"], Argument()],
+    model: Annotated[str, Argument(help="The model's name.", show_default=False)],
     repository: RequiredRepository,
-    to: Annotated[int | None, Option(help="The version to activate.", show_default="the one before")] = None,
+    to: Annotated[
+        int | None, Option(help="The version to activate.", show_default="the last good one")
+    ] = None,
 ) -> None:
-    """Make an earlier version the active one. A running service follows."""
+    """Go back to an earlier version, or to the models that this one replaced. A running service follows."""
     from fourview.triton.activation import roll_back
 
-    print(f"{model} version {roll_back(repository, model, to).version} is active")
+    for card in roll_back(repository, model, to):
+        print(f"{card.model} version {card.version} is active")

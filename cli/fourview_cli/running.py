@@ -10,7 +10,7 @@ import cv2
 
 from fourview.errors import FourviewError
 from fourview.models.engine import Engine
-from fourview.models.repository import active_cards
+from fourview.models.lineup import read_lineup
 from fourview.open_engine import open_engine
 from fourview.triton.process import Ports
 from fourview.triton.supervisor import Triton
@@ -31,14 +31,14 @@ def running_engine(settings: Settings) -> Iterator[tuple[Engine, Callable[[], No
             ports = Ports(settings.triton_http_port, settings.triton_grpc_port, settings.triton_metrics_port)
             triton = stack.enter_context(Triton(settings.repository, ports))
             name, on_failure = f"grpc://{triton.address}", triton.suspect
-        yield stack.enter_context(closing(open_engine(name, settings.repository))), on_failure
+        yield stack.enter_context(closing(open_engine(name, settings.repository, serving=True))), on_failure
 
 
 @contextmanager
 def running_service(settings: Settings) -> Iterator[None]:
     cv2.setNumThreads(1)  # images are preprocessed side by side instead
     if settings.repository and not settings.engine.startswith("grpc://"):
-        require_deliverable(active_cards(settings.repository), settings)
+        require_deliverable(read_lineup(settings.repository).live, settings)
     with (
         closing(Database(settings.state)) as database,
         running_engine(settings) as (engine, on_failure),

@@ -25,9 +25,10 @@ def build(
     data: Data,
     repository: Repository = None,
     signature: Annotated[
-        Literal["dualview", "fvnet", "curvelet"] | None,
+        str | None,
         Option(
-            help="A model's features, or curvelet moments.", show_default="the first of these that there is"
+            help="A model's name, for its features; or curvelet.",
+            show_default="a live model that has features, else curvelet",
         ),
     ] = None,
 ) -> None:
@@ -41,9 +42,12 @@ def build(
         chosen = _open(index, repository)[1]
     elif signature != "curvelet" and (signature or repository):
         engine = open_engine("in-process", repository)
-        if not (card := engine.cards.get(signature or min(engine.cards))):
-            raise FourviewError(f"{repository} has no {signature}")
-        chosen = ModelFeatures(engine, card)
+        cards = {name: card for name, card in engine.cards.items() if "features" in card.output_shapes}
+        if signature and signature not in cards:
+            raise FourviewError(f"{repository} has no {signature} that is live and has features")
+        if cards:
+            card = cards[signature] if signature else max(cards.values(), key=lambda c: c.features_by_view)
+            chosen = ModelFeatures(engine, card)
     print(f"Added {index_manifest(data, index, chosen)} breasts to {index}, by {chosen.name}")
 
 

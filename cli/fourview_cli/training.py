@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from fourview.errors import FourviewError
-from fourview_cli.options import Cache, Data, Json, Overrides
+from fourview_cli.options import Cache, Data, Json, Overrides, Shadow
 
 Runs = Annotated[list[Path], Argument(help="Folders made by `fourview train`.", show_default=False)]
 
@@ -98,11 +98,17 @@ def evaluate(
         print(f"Report: {report}")
 
 
-def export(runs: Runs, repository: Annotated[Path, Option(help="The Triton model repository.")]) -> None:
+def export(
+    runs: Runs,
+    repository: Annotated[Path, Option(help="The Triton model repository.")],
+    shadow: Shadow = False,
+) -> None:
     """Add runs to a Triton model repository, behind the parity gate."""
     from fourview_export.publish import publish
     from fourview_training.runs import Run
 
     for run in [Run.load(folder) for folder in runs]:
-        card = publish(run, repository)
+        card = publish(run, repository, shadow)
         print(f"Published {card.model} version {card.version} in {repository} ({', '.join(card.precisions)})")
+        if shadow:
+            print(f"It runs in shadow; `fourview models promote {card.model}` makes it live")

@@ -36,7 +36,15 @@ class EngineUnavailableError(EngineError):
     """The engine cannot be reached or does not answer in time, whatever it is asked."""
 
 
-class CanaryError(EngineError):
+class NoModelError(EngineUnavailableError):
+    """The engine answers, but has no live model that works."""
+
+
+class BadVersionError(EngineError):
+    """A version of a model is itself at fault, so that trying it again would not help."""
+
+
+class CanaryError(BadVersionError):
     """A model does not give the logits that its card records for the canaries."""
 
 

@@ -8,10 +8,11 @@ import numpy as np
 from fourview.engines.runtimes import OnnxRuntime, Runtime, available_precisions, has_cuda, load_runtime
 from fourview.errors import FourviewError
 from fourview.models.card import Card, Precision
-from fourview.models.parity import CANARIES, canaries
-from fourview.models.repository import FP16_FILE, ONNX_FILE, OUTPUTS, versions
+from fourview.models.parity import CANARIES, canaries, with_canaries
+from fourview.models.repository import FP16_FILE, ONNX_FILE, OUTPUTS
 from fourview.system.progress import messages
-from fourview.triton.activation import activate
+from fourview.triton.activation import add_version
+from fourview.types import Array
 from fourview_export.fp16 import write_emulation, write_fp16
 from fourview_export.gate import ROUNDING_SHARE, ParityGate, differing_outputs
 from fourview_export.graph import write_onnx
@@ -19,8 +20,12 @@ from fourview_training.fitting.predict import run_network
 from fourview_training.runs import VALIDATION_FILE, Run
 
 
-def publish(run: Run, repository: Path) -> Card:
-    """Add and activate the version, and return its card. It appears only once it has passed."""
+def publish(run: Run, repository: Path, shadow: bool = False) -> Card:
+    """Add the version, live or as a shadow, and return its card. It appears only once it has passed."""
+
+    def reference(views: Array) -> dict[str, Array]:
+        return dict(zip(OUTPUTS, run_network(network, views), strict=True))
+
     network, model = run.network(), run.card.model
     repository.mkdir(parents=True, exist_ok=True)
     messages.print(f"Exporting {model} from {run.folder}")
@@ -33,24 +38,15 @@ def publish(run: Run, repository: Path) -> Card:
                 lambda views: run_network(network, views)[0], saved["views"], run.card.threshold
             )
         drawn = canaries(run.card, CANARIES)
-        outputs = dict(zip(OUTPUTS, run_network(network, drawn), strict=True))
+        outputs = reference(drawn)
         for runtime in (OnnxRuntime(staged / ONNX_FILE), load_runtime(staged, "f32")):
             if not _passes(gate, runtime, allowed=1):
                 raise FourviewError("the exported model fails the parity gate in FP32, and is not published")
             if wrong := differing_outputs(runtime.run(drawn), outputs):
                 raise FourviewError(f"{runtime.name} gives a wrong {wrong[0]}; the model is not published")
-        precisions = _passing_precisions(gate, staged)
-
-        number = max((int(folder.name) for folder in versions(repository, model)), default=0) + 1
-        measured = {
-            "version": str(number),
-            "precisions": precisions,
-            "output_shapes": {name: value.shape[1:] for name, value in outputs.items()},
-            "canary_logits": outputs["logit"].tolist(),
-        }
-        Card.model_validate(dict(run.card) | measured).save(staged)
-        (repository / model).mkdir(exist_ok=True)
-        return activate(staged.rename(repository / model / str(number)))
+        card = with_canaries(run.card, reference)
+        precisions = tuple(_passing_precisions(gate, staged))
+        return add_version(repository, staged, card.model_copy(update={"precisions": precisions}), shadow)
 
 
 def _passes(gate: ParityGate, runtime: Runtime, name: str = "", allowed: float = ROUNDING_SHARE) -> bool:

@@ -11,11 +11,11 @@ from onnx import TensorProto, helper, numpy_helper
 
 from fourview.engines.runtimes import OnnxRuntime
 from fourview.models.card import Card
-from fourview.models.parity import CANARIES, canaries
+from fourview.models.parity import with_canaries
 from fourview.models.repository import INPUT, ONNX_FILE, OUTPUTS
 from fourview.models.scoring import sigmoid
 from fourview.pixels.settings import Preprocessing
-from fourview.triton.activation import activate
+from fourview.triton.activation import add_version
 
 # With no CLAHE and no truncation, a lesion keeps its contrast.
 PREPROCESSING = Preprocessing(height=96, width=64, clahe_clip=0, percentiles=(0, 100))
@@ -28,10 +28,11 @@ _HEAT_CELL = 4  # in the view's pixels
 
 def write_repository(folder):
     """Write version 1 of `fvnet` and of `dualview` into `folder`, and return the folder."""
-    for model in ("fvnet", "dualview"):
+    for model, takes in (("fvnet", "exam"), ("dualview", "breast")):
         card = Card(
             model=model,
-            version="1",
+            takes=takes,
+            features_by_view=takes == "breast",
             backbone="fixed",
             preprocessing=PREPROCESSING,
             demo=True,
@@ -40,16 +41,9 @@ def write_repository(folder):
             score_percentiles=sigmoid(np.linspace(-5, 10, 101)).round(6).tolist(),
             precisions=("f32",),
         )
-        version = folder / model / card.version
-        version.mkdir(parents=True)
-        onnx.save(_detector(*card.input_shape), version / ONNX_FILE)
-        outputs = OnnxRuntime(version / ONNX_FILE).run(canaries(card, CANARIES))
-        measured = {
-            "output_shapes": {name: value.shape[1:] for name, value in outputs.items()},
-            "canary_logits": outputs["logit"].tolist(),
-        }
-        Card.model_validate(dict(card) | measured).save(version)
-        activate(version)
+        (graphs := folder / ".graphs").mkdir(parents=True)
+        onnx.save(_detector(*card.input_shape), graphs / ONNX_FILE)
+        add_version(folder, graphs, with_canaries(card, OnnxRuntime(graphs / ONNX_FILE).run))
     return folder
 
 

@@ -106,7 +106,10 @@ class SimulatedEngine(Engine):
 
     def serve(self, version):
         shared = {"version": version, "backbone": "none", "preprocessing": Preprocessing(), "threshold": 0.5}
-        self.cards = {model: Card(model=model, **shared) for model in ("fvnet", "dualview")}
+        self.cards = {
+            model: Card(model=model, takes=takes, **shared)
+            for model, takes in (("fvnet", "exam"), ("dualview", "breast"))
+        }
 
     def check(self):
         if self._world.engine_down:

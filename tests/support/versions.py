@@ -2,21 +2,26 @@
 
 import shutil
 
+from fourview.engines.runtimes import OnnxRuntime
 from fourview.models.card import Card
-from fourview.models.repository import versions
-from fourview.triton.activation import activate
+from fourview.models.parity import with_canaries
+from fourview.models.repository import ONNX_FILE
+from fourview.triton import activation
 
 
-def add_version(repository, model="fvnet", broken=False):
-    """A copy of the first version with other preprocessing. A broken one fails its canary."""
-    number = len(versions(repository, model)) + 1
-    folder = shutil.copytree(repository / model / "1", repository / model / str(number))
-    card = Card.load(folder)
-    changes = {
-        "version": str(number),
-        "preprocessing": card.preprocessing.model_copy(update={"clahe_clip": 4}),
-    }
-    if broken:
-        changes["canary_logits"] = tuple(tuple(logit + 3 for logit in row) for row in card.canary_logits)
-    card.model_copy(update=changes).save(folder)
-    activate(folder)
+def add_version(repository, model="fvnet", broken=False, shadow=False, name=None, **changes):
+    """Add a copy of the first version, by default with other preprocessing, and return its card.
+
+    A broken one fails its canary. With `name`, the copy is a version of that model.
+    """
+    graphs = shutil.copytree(repository / model / "1", repository / ".graphs")
+    card = Card.load(graphs)
+    changes = changes or {"preprocessing": card.preprocessing.model_copy(update={"clahe_clip": 4})}
+    runtime = OnnxRuntime(graphs / ONNX_FILE)
+
+    def run(views):
+        outputs = runtime.run(views)
+        return outputs | {"logit": outputs["logit"] + (3 if broken else 0)}
+
+    card = with_canaries(card.model_copy(update=changes | {"model": name or model}), run)
+    return activation.add_version(repository, graphs, card, shadow)

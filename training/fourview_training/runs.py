@@ -10,12 +10,12 @@ from pydantic import ValidationError
 from safetensors.torch import load_file
 
 from fourview.errors import FourviewError, explain
-from fourview.models.card import CARD_FILE, Card, ModelName
+from fourview.models.card import CARD_FILE, Card
 from fourview.types import Frozen
 from fourview_training.models.factory import build_network
 from fourview_training.models.network import Network
 from fourview_training.pretrained import Pretrained
-from fourview_training.recipes.recipe import Recipe
+from fourview_training.recipes.recipe import ModelName, Recipe
 
 RECORD_FILE = "run.json"
 WEIGHTS_FILE = "weights.safetensors"

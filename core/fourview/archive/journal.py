@@ -34,7 +34,7 @@ class Journal:
     def __init__(self, path: Path, cards: Cards) -> None:
         self.recalled = 0
         self._path = path
-        self._models = [__version__, *(cards[name].model_dump_json() for name in sorted(cards))]
+        self._models = [__version__, *(cards[name].to_json() for name in sorted(cards))]
         with database_errors(path):
             self._database = sqlite3.connect(path, timeout=0, isolation_level=None)
         with contextlib.suppress(PermissionError):  # some file systems have no modes

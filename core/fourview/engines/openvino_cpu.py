@@ -30,13 +30,18 @@ class OpenVino:
         from fourview.engines import graph_rewrites  # only now, since it imports OpenVINO
 
         graph = core.read_model(model)
+        self._outputs = [name for name in OUTPUTS if any(name in each.names for each in graph.outputs)]
         graph.reshape([1, *graph.input().partial_shape.get_min_shape()[1:]])
         graph_rewrites.transpose_weights(graph)
         branches = graph_rewrites.detach_branches(graph, 1 if precision == "f32" else _FP32_SHARE)
         self._shared_weights = bool(branches) and graph_rewrites.share_weights(*branches)
         self._parallel_branches = workload.threads % 2 == 0
         # A logit in bf16 has under three digits, so scores would tie.
-        heads = None if precision == "f32" else graph_rewrites.copy_heads(graph)
+        heads = (
+            None
+            if precision == "f32" or "features" not in self._outputs
+            else graph_rewrites.copy_heads(graph)
+        )
 
         # Branches that share weights are compiled once, with a stream for each if they run in parallel.
         distinct, copies = (branches[:1], 2) if self._shared_weights else (branches, 1)
@@ -58,7 +63,7 @@ class OpenVino:
             answers = [self._infer(exam[None], *requests) for exam in views]
         finally:
             self._idle.put(requests)
-        return {name: np.concatenate([answer[name] for answer in answers]) for name in OUTPUTS}
+        return {name: np.concatenate([answer[name] for answer in answers]) for name in self._outputs}
 
     def _infer(self, exam: Array, *requests: Any) -> dict[str, Array]:
         *branches, trunk = requests
@@ -70,7 +75,7 @@ class OpenVino:
         for branch in branches:
             branch.wait()
         outputs = trunk.infer([exam, *(branch.get_output_tensor() for branch in branches)])
-        answer = {name: outputs[name] for name in OUTPUTS}
+        answer = {name: outputs[name] for name in self._outputs}
         if self._heads:
             answer["logit"] = self._heads.create_infer_request().infer(answer["features"])[0]
         return answer

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from fourview.engines.openvino_cpu import OpenVino, import_openvino
-from fourview.errors import EngineError
+from fourview.errors import BadVersionError, EngineError
 from fourview.models.card import Card, Precision
-from fourview.models.parity import canaries, check_canaries
-from fourview.models.repository import FP16_FILE, INPUT, ONNX_FILE, OUTPUTS
+from fourview.models.parity import check_model
+from fourview.models.repository import FP16_FILE, INPUT, ONNX_FILE
 from fourview.system.workload import Workload
 from fourview.types import Array
 
@@ -43,9 +43,10 @@ class OnnxRuntime:
             self.name += " on the GPU"
             providers.insert(0, ("CUDAExecutionProvider", {"use_tf32": 0}))
         self._session = onnxruntime.InferenceSession(model, options, providers=providers)
+        self._outputs = [output.name for output in self._session.get_outputs()]
 
     def run(self, views: Array) -> dict[str, Array]:
-        return dict(zip(OUTPUTS, self._session.run(OUTPUTS, {INPUT: views}), strict=True))
+        return dict(zip(self._outputs, self._session.run(None, {INPUT: views}), strict=True))
 
 
 def load_fastest(version: Path, workload: Workload | None = None) -> Runtime:
@@ -68,7 +69,8 @@ def load_runtime(version: Path, precision: Precision, workload: Workload | None 
             return OpenVino(model, precision, workload or Workload())
         return OnnxRuntime(model, has_cuda(), workload=workload)
     except Exception as error:  # neither library has a base class for its errors
-        raise EngineError(f"cannot load {model}: {' '.join(str(error).split())}") from error
+        kind = BadVersionError if _is_invalid(model) else EngineError
+        raise kind(f"cannot load {model}: {' '.join(str(error).split())}") from error
 
 
 def available_precisions() -> list[Precision]:
@@ -103,6 +105,22 @@ def _has_openvino() -> bool:
     return importlib.util.find_spec("openvino") is not None
 
 
+def _is_invalid(model: Path) -> bool:
+    """Return whether the file is no sound graph. Any other failure to load it may be the machine's."""
+    faults = import_onnxruntime().capi.onnxruntime_pybind11_state
+    try:
+        model.open("rb").close()
+        OnnxRuntime(model, optimized=False)
+    except Exception as error:  # noqa: BLE001  (ONNX Runtime has no base class for its errors)
+        return isinstance(error, faults.InvalidProtobuf | faults.InvalidGraph | faults.InvalidArgument)
+    return False
+
+
 def _checked(runtime: Runtime, card: Card) -> Runtime:
-    check_canaries(card, runtime.run(canaries(card))["logit"])
+    try:
+        check_model(card, lambda views: runtime.run(views)["logit"])
+    except EngineError:
+        raise
+    except Exception as error:  # neither library has a base class for its errors
+        raise EngineError(f"cannot run {card.model} version {card.version}: {error}") from error
     return runtime

@@ -22,6 +22,7 @@ from fourview.types import Array, Kind, View
 class Prepared:
     exam: Exam
     views: Mapping[Path, PreprocessedView]
+    settings: Preprocessing  # with which the views were made
     images: Sequence[Image] = ()  # all of the study's, with what decoding has shown
 
     def batch(self, names: Sequence[View]) -> Array:
@@ -47,7 +48,7 @@ def prepare(
         views |= loaded
         exam = assemble(study_uid, images, accepts)
         if not (wanted := [image for image in exam.images if image.path not in views]):
-            return Prepared(exam, {image.path: views[image.path] for image in exam.images}, images)
+            return Prepared(exam, {image.path: views[image.path] for image in exam.images}, settings, images)
 
 
 def undecoded(images: Sequence[Image], accepts: Collection[Kind]) -> list[Image]:

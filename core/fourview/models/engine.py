@@ -1,29 +1,33 @@
 """One interface to the models, whether they run here or in Triton."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
 
-from fourview.errors import EngineError
-from fourview.models.card import Card, ModelName
-from fourview.models.parity import canaries, check_canaries
+from fourview.errors import EngineError, NoModelError
+from fourview.models.card import Card, Cards
+from fourview.models.failures import Failure
+from fourview.models.parity import check_model
 from fourview.types import Array
 
-Cards = Mapping[ModelName, Card]
+__all__ = ["Cards", "Engine", "Inference"]
 
 
 class Inference(NamedTuple):
     logit: Array  # (batch, breasts)
-    heatmap: Array  # (batch, views, h, w)
-    features: Array  # (batch, breasts, F)
+    heatmap: Array | None = None  # (batch, views, h, w)
+    features: Array | None = None  # (batch, breasts, F)
 
 
 class Engine(ABC):
-    """Something that runs models. `cards` describes those that are in service."""
+    """Something that runs models. `refresh` brings these attributes up to date."""
 
-    cards: Cards
+    cards: Cards  # the live models
+    shadows: Cards = MappingProxyType({})  # `infer` takes these too, but `check` does not depend on them
+    failures: Sequence[Failure] = ()  # of the versions that have a role now, and cannot take it
 
     def infer(self, card: Card, views: Array) -> Inference:
         """Run the very version that `card` describes on a batch of exams, or raise EngineError."""
@@ -33,14 +37,22 @@ class Engine(ABC):
         return answer
 
     def check(self) -> None:
-        """Raise EngineError unless every model gives its canary's logits. Then bring `cards` up to date."""
+        """Raise EngineError unless there are live models and all pass their canaries. Update `cards`."""
         cards = self._offered_cards()
         for card in cards.values():
-            check_canaries(card, self.infer(card, canaries(card)).logit)
+            self.check_version(card)
         self.cards = cards
+        if not cards:
+            reasons = "; ".join(failure.reason for failure in self.failures if failure.role == "live")
+            remedy = "add one with `fourview export` or `fourview models add`"
+            raise NoModelError(f"there is no working model: {reasons or remedy}")
+
+    def check_version(self, card: Card) -> None:
+        """Raise EngineError unless this version, live or shadow, passes its canary."""
+        check_model(card, lambda views: self.infer(card, views).logit)
 
     def refresh(self) -> None:  # noqa: B027  (optional)
-        """Take up newly activated versions."""
+        """Take up the versions that have been given a role."""
 
     def close(self) -> None:  # noqa: B027  (optional)
         """Close any connection."""

@@ -9,8 +9,8 @@ import numpy as np
 from fourview.dicom.image import Image
 from fourview.exams.exam import Exam, assemble
 from fourview.exams.preparation import Prepared, prepare
-from fourview.models.card import MODELS, Card, ModelName
-from fourview.models.engine import Cards, Engine
+from fourview.models.card import Card, Cards, by_preference
+from fourview.models.engine import Engine
 from fourview.models.heatmaps import HeatMap
 from fourview.pixels.loader import Loader
 from fourview.result import DEMO_NOTICE, RESEARCH_NOTICE, BreastScore, Result, Selection, Status
@@ -35,15 +35,14 @@ class Job:
 
 
 def plan(exam: Exam, cards: Cards) -> list[Job]:
-    """Give four views to FV-Net, or else each whole breast to the dual-view model, if it accepts them."""
-
-    def takes(model: ModelName, sides: tuple[Side, ...]) -> bool:
-        is_whole = not exam.refusal and not any(map(exam.missing, sides))
-        return is_whole and model in cards and exam.kinds(sides) <= set(cards[model].accepts)
-
-    if takes("fvnet", tuple(Side)):
-        return [Job(cards["fvnet"], tuple(Side))]
-    return [Job(cards["dualview"], (side,)) for side in Side if takes("dualview", (side,))]
+    """Give each whole breast to the model that takes most of the exam, among those that accept its images."""
+    jobs, waiting = [], [side for side in Side if not exam.refusal and not exam.missing(side)]
+    for card in _by_preference(cards):
+        for sides in [tuple(Side)] if card.takes == "exam" else [(side,) for side in Side]:
+            if set(sides) <= set(waiting) and exam.kinds(sides) <= set(card.accepts):
+                jobs.append(Job(card, sides))
+                waiting = [side for side in waiting if side not in sides]
+    return jobs
 
 
 def assemble_for(study_uid: str, images: Sequence[Image], cards: Cards) -> Exam:
@@ -90,12 +89,13 @@ def prepare_for(study_uid: str, images: Sequence[Image], cards: Cards, loader: L
 def score(prepared: Prepared, cards: Cards, engine: Engine, with_paths: bool = True) -> Scored:
     exam = prepared.exam
     breasts = {side: BreastScore(reason=_why_not(exam, side)) for side in Side}
-    jobs, heat_maps = plan(exam, cards), []
+    jobs, heat_maps = plan(exam, _fed_by(prepared, cards)), []
     for job in jobs:
         logits, heat, _ = engine.infer(job.card, prepared.batch(job.views))
         for index, (side, logit) in enumerate(zip(job.sides, highest_logits(logits), strict=True)):
             breasts[side] = _breast(job.card, logit)
-            heat_maps += _heat_maps(prepared, side, heat[:, 2 * index : 2 * index + 2], breasts[side])
+            if heat is not None:
+                heat_maps += _heat_maps(prepared, side, heat[:, 2 * index : 2 * index + 2], breasts[side])
     demo = any(job.card.demo for job in jobs) if jobs else is_demo(cards)
     return Scored(make_result(prepared.selection(with_paths), breasts, demo), heat_maps)
 
@@ -103,6 +103,12 @@ def score(prepared: Prepared, cards: Cards, engine: Engine, with_paths: bool = T
 def score_study(study_uid: str, images: Sequence[Image], engine: Engine, loader: Loader) -> Result:
     cards = engine.cards
     return score(prepare_for(study_uid, images, cards, loader), cards, engine).result
+
+
+def score_with(card: Card, study_uid: str, images: Sequence[Image], engine: Engine, loader: Loader) -> Scored:
+    """Return what this one version, live or shadow, makes of the study. The result holds no paths."""
+    alone = {card.model: card}
+    return score(prepare_for(study_uid, images, alone, loader), alone, engine, with_paths=False)
 
 
 def sigmoid(logits: Array) -> Array:
@@ -127,7 +133,12 @@ def unscored(selection: Selection, reason: str, demo: bool = False) -> Result:
 
 
 def _by_preference(cards: Cards) -> list[Card]:
-    return [cards[name] for name in MODELS if name in cards]
+    return list(by_preference(cards).values())
+
+
+def _fed_by(prepared: Prepared, cards: Cards) -> Cards:
+    """Return the models that take views as they were prepared. No other may be given them."""
+    return {model: card for model, card in cards.items() if card.preprocessing == prepared.settings}
 
 
 def _breast(card: Card, logit: float) -> BreastScore:
@@ -165,4 +176,4 @@ def _heat_maps(prepared: Prepared, side: Side, heat: Array, breast: BreastScore)
 def _why_not(exam: Exam, side: Side) -> str:
     if missing := exam.missing(side):
         return exam.refusal or f"no usable {' or '.join(missing)} image"
-    return exam.refusal or "the other breast lacks a view, and the repository has no dual-view model"
+    return exam.refusal or "the other breast lacks a view, and no live model takes one breast"

@@ -47,8 +47,7 @@ def signature_of(index: Index, engine: Engine | None) -> Signature:
     """Return the signature that built the index, and refuse another model or version."""
     signature: Signature = Curvelets()
     if index.signature != CURVELET:
-        cards = engine.cards.values() if engine else ()
-        if not (engine and (card := next((c for c in cards if index.signature.startswith(c.model)), None))):
+        if not (engine and (card := engine.cards.get(index.signature.partition(" ")[0]))):
             raise FourviewError(f"{index.path} needs {index.signature}; give its --repository")
         signature = ModelFeatures(engine, card)
     require_signature(index, signature)

@@ -10,6 +10,7 @@ import numpy as np
 from curvelets.numpy import UDCT
 
 from fourview.dicom.image import Image
+from fourview.errors import FourviewError
 from fourview.exams.preparation import Prepared, prepare
 from fourview.models.card import Card
 from fourview.models.engine import Engine
@@ -70,14 +71,14 @@ class ModelFeatures:
         return prepare(study_uid, images, self.card.preprocessing, self.card.accepts, loader)
 
     def vectors(self, prepared: Prepared) -> dict[Side, Array]:
-        """Return each breast's features. FV-Net pools both views, so its one vector serves for both."""
+        """Return each breast's features. Where a model pools both views, its one vector serves for both."""
         found = {}
         for job in plan(prepared.exam, {self.card.model: self.card}):
-            features = self.engine.infer(self.card, prepared.batch(job.views)[:1]).features[0]
-            for side, vector in zip(job.sides, features, strict=True):
-                found[side] = (
-                    vector.reshape(2, -1) if self.card.model == "dualview" else np.stack([vector] * 2)
-                )
+            features = self.engine.infer(self.card, prepared.batch(job.views)[:1]).features
+            if features is None:
+                raise FourviewError(f"{self.card.model} has no features; use the signature {CURVELET}")
+            for side, vector in zip(job.sides, features[0], strict=True):
+                found[side] = vector.reshape(2, -1) if self.card.features_by_view else np.stack([vector] * 2)
         return found
 
 

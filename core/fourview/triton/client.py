@@ -1,5 +1,6 @@
 """Run the models of one or more Triton servers, over gRPC."""
 
+import contextlib
 import itertools
 import time
 from collections.abc import Callable, Sequence
@@ -8,12 +9,15 @@ from typing import Any, TypeVar
 import tritonclient.grpc as triton
 from grpc import StatusCode
 from pydantic import ValidationError
+from tritonclient.utils import np_to_triton_dtype
 
 from fourview.errors import EngineError, EngineUnavailableError
-from fourview.models.card import MODELS, Card
-from fourview.models.engine import Cards, Engine, Inference
+from fourview.models.card import STUDY_MODEL, Card, Cards, by_preference
+from fourview.models.engine import Engine, Inference
+from fourview.models.lineup import Lineup
 from fourview.models.parity import canaries
 from fourview.models.repository import INPUT
+from fourview.triton.config import FAILURES, SHADOW_SUFFIX
 from fourview.types import Array
 
 T = TypeVar("T")
@@ -47,13 +51,13 @@ class TritonEngine(Engine):
             address: triton.InferenceServerClient(address, channel_args=_CHANNEL) for address in addresses
         }
         self._avoid_until = dict.fromkeys(addresses, 0.0)
-        self._confirmed_cards: dict[tuple[Any, str], Card] = {}  # by client and model
+        self._confirmed: dict[Any, Lineup] = {}  # by client
         self._turns = itertools.count()
         self._deadline, self._lookup_deadline = deadline, min(deadline, lookup_deadline)
         self.cards = {}
 
     def refresh(self) -> None:
-        self._confirmed_cards.clear()
+        self._confirmed.clear()
         if self._offered_cards() != self.cards:
             self.check()
 
@@ -61,62 +65,86 @@ class TritonEngine(Engine):
         for client in self._clients.values():
             client.close()
 
-    def _offered_cards(self) -> Cards:
+    def offered(self) -> Lineup:
+        """Return the versions that are loaded, without checking them."""
         # Always ask the same server first, or the answer would alternate while a new version is rolled out.
-        return self._call(self._read_cards, turn=0)
+        return self._call(self._read_lineup, turn=0)
 
-    def _read_cards(self, client: Any) -> Cards:
-        index = client.get_model_repository_index(client_timeout=self._lookup_deadline)
-        offered = {model.name for model in index.models}
-        cards = {}
-        for name in (name for name in MODELS if name in offered):
-            config = client.get_model_config(name, client_timeout=self._lookup_deadline).config
-            try:
-                cards[name] = Card.model_validate_json(config.parameters["card"].string_value)
-            except ValidationError:
-                raise EngineUnavailableError(
-                    f"Triton's {name} has no card; make it with `fourview export`"
-                ) from None
-        if not cards:
-            raise EngineUnavailableError(f"Triton serves neither {' nor '.join(MODELS)}")
-        return cards
+    def _offered_cards(self) -> Cards:
+        lineup = self.offered()
+        self.shadows, self.failures = lineup.shadows, lineup.failures
+        return lineup.live
 
-    def _confirm_card(self, client: Any, card: Card) -> None:
-        """Make sure that the server has this very card: its version 1 may not be another's version 1."""
-        if self._confirmed_cards.get((client, card.model)) != card:
-            if self._read_cards(client).get(card.model) != card:
-                raise EngineUnavailableError(f"it does not serve this {card.model} version {card.version}")
-            self._confirmed_cards[client, card.model] = card
+    def _read_lineup(self, client: Any) -> Lineup:
+        """Return what the server has loaded. A model without a card is someone else's."""
+        index = client.get_model_repository_index(client_timeout=self._lookup_deadline).models
+        ready = {model.name for model in index if model.state == "READY"}
+        # A live model that is listed must answer, or else its studies would go to another.
+        names = ready | ({model.name for model in index} & self.cards.keys())
+        live, shadows, failures = {}, {}, FAILURES.validate_python(())
+        for name in names:
+            if name == STUDY_MODEL:
+                with contextlib.suppress(triton.InferenceServerException, ValidationError):
+                    failures = FAILURES.validate_json(self._parameter(client, name, "failures"))
+            elif name.endswith(SHADOW_SUFFIX):
+                with contextlib.suppress(triton.InferenceServerException, ValidationError):
+                    card = Card.model_validate_json(self._parameter(client, name, "card"))
+                    shadows[card.model] = card
+            elif text := self._parameter(client, name, "card"):
+                try:
+                    live[name] = Card.model_validate_json(text)
+                except ValidationError:
+                    raise EngineUnavailableError(f"this fourview cannot read the card of {name}") from None
+        return Lineup(by_preference(live), by_preference(shadows), failures)
+
+    def _parameter(self, client: Any, model: str, name: str) -> str:
+        config = client.get_model_config(model, client_timeout=self._lookup_deadline).config
+        return str(config.parameters[name].string_value)
+
+    def _confirm_card(self, client: Any, card: Card) -> str:
+        """Return the name under which the server has this very card: its version 1 may not be another's."""
+        lineup = self._confirmed.get(client)
+        if not (lineup and card in lineup.cards):
+            lineup = self._confirmed[client] = self._read_lineup(client)
+        if card not in lineup.cards:
+            raise EngineUnavailableError(f"it does not serve this {card.model} version {card.version}")
+        return card.model if card in lineup.live.values() else card.model + SHADOW_SUFFIX
 
     def _run(self, card: Card, views: Array) -> Inference:
         def request(client: Any) -> Any:
-            self._confirm_card(client, card)
+            name = self._confirm_card(client, card)
             try:
-                return self._send(client, card, views)
+                return self._send(client, name, card, views)
             except triton.InferenceServerException as error:
                 if error.status() not in _MODEL_FAILED:
                     raise
                 # A dead or hung backend gives these statuses too, but then it fails on the canary as well.
-                self._send(client, card, canaries(card))
+                self._send(client, name, card, canaries(card))
                 raise _RequestFailedError(str(error)) from None
 
-        answer = self._call(request, next(self._turns))
+        answer = self._call(request, next(self._turns), avoid=card not in self.shadows.values())
         return Inference(*map(answer.as_numpy, Inference._fields))
 
-    def _send(self, client: Any, card: Card, views: Array) -> Any:
-        inputs = [triton.InferInput(INPUT, views.shape, "UINT8").set_data_from_numpy(views)]
-        outputs = [triton.InferRequestedOutput(name) for name in Inference._fields]
-        return client.infer(card.model, inputs, card.version, outputs, client_timeout=self._deadline)
+    def _send(self, client: Any, name: str, card: Card, views: Array) -> Any:
+        tensor = triton.InferInput(INPUT, views.shape, np_to_triton_dtype(views.dtype))
+        outputs = [triton.InferRequestedOutput(output) for output in card.output_shapes]
+        return client.infer(
+            name, [tensor.set_data_from_numpy(views)], card.version, outputs, client_timeout=self._deadline
+        )
 
-    def _call(self, request: Callable[[Any], T], turn: int) -> T:
-        """Return the first answer that a server gives. A model's failure is reported ahead of an outage."""
+    def _call(self, request: Callable[[Any], T], turn: int, avoid: bool = True) -> T:
+        """Return the first answer that a server gives. A model's failure is reported ahead of an outage.
+
+        With `avoid`, a server that fails is tried last for a while.
+        """
         failure = outage = ""
         for address in self._addresses_in_order(turn):
             try:
                 return request(self._clients[address])
             except (triton.InferenceServerException, EngineError, ValueError) as error:  # ValueError: closed
-                self._confirmed_cards.clear()
-                self._avoid_until[address] = time.monotonic() + _AVOID_SECONDS
+                self._confirmed.clear()
+                if avoid:
+                    self._avoid_until[address] = time.monotonic() + _AVOID_SECONDS
                 if isinstance(error, _RequestFailedError):
                     failure = f"Triton at {address}: {error}"
                 else:

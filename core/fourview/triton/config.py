@@ -1,15 +1,21 @@
 """Triton's `config.pbtxt`, made through Triton's own protobuf."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from google.protobuf import text_format
+from pydantic import TypeAdapter
 from tritonclient.grpc import model_config_pb2 as pb
 
-from fourview.models.card import Card
+from fourview.models.card import STUDY_MODEL, Card
+from fourview.models.failures import Failure
 from fourview.models.repository import CONFIG_FILE, INPUT, MAX_BATCH
+from fourview.system.atomic_files import write_atomically
 
-STUDY_MODEL, STUDY_INPUT, STUDY_OUTPUT = "study", "dicom", "result"
+STUDY_INPUT, STUDY_OUTPUT = "dicom", "result"
+SHADOW_SUFFIX = ".shadow"  # a shadow is a Triton model of its own, out of reach of live requests
+FAILURES = TypeAdapter(tuple[Failure, ...])
 
 
 def onnx_config(card: Card) -> Any:
@@ -23,7 +29,7 @@ def onnx_config(card: Card) -> Any:
     config.instance_group.add(count=1)
     warm_up = config.model_warmup.add(name="zeros", batch_size=1).inputs[INPUT]
     warm_up.MergeFrom(pb.ModelWarmup.Input(data_type=pb.TYPE_UINT8, dims=card.input_shape, zero_data=True))
-    config.parameters["card"].string_value = card.model_dump_json()
+    config.parameters["card"].string_value = card.to_json()
     return config
 
 
@@ -37,17 +43,18 @@ def plan_config(card: Card) -> Any:
     return config
 
 
-def study_config() -> Any:
-    """Return the config of the `study` model, which takes DICOM files."""
+def study_config(failures: Sequence[Failure] = ()) -> Any:
+    """Return the config of the `study` model, which takes DICOM files. It tells clients of any failures."""
     config = pb.ModelConfig(name=STUDY_MODEL, backend="python")
     config.input.add(name=STUDY_INPUT, data_type=pb.TYPE_STRING, dims=[-1])
     config.output.add(name=STUDY_OUTPUT, data_type=pb.TYPE_STRING, dims=[1])
     config.instance_group.add(count=1, kind=pb.ModelInstanceGroup.KIND_CPU)
+    if failures:
+        config.parameters["failures"].string_value = FAILURES.dump_json(tuple(failures)).decode()
     return config
 
 
 def write_config(config: Any, model_folder: Path) -> None:
     """Write the config atomically, since this is the step that changes the version in service."""
-    partial = model_folder / f".{CONFIG_FILE}"
-    partial.write_text(text_format.MessageToString(config, use_short_repeated_primitives=True))
-    partial.replace(model_folder / CONFIG_FILE)
+    text = text_format.MessageToString(config, use_short_repeated_primitives=True)
+    write_atomically(model_folder / CONFIG_FILE, text)

@@ -15,7 +15,7 @@ from typing import IO, Self
 
 import psutil
 
-from fourview.errors import CanaryError, EngineError, FourviewError
+from fourview.errors import CanaryError, EngineError, FourviewError, NoModelError
 from fourview.triton import watchdog
 from fourview.triton.cleanup import remove_scratch, start_cleanup_process
 from fourview.triton.client import TritonEngine
@@ -95,10 +95,12 @@ class TritonProcess:
         return bool(self._scratch.lost_files())
 
     def passes_probe(self) -> bool:
-        """Return whether each model scores its canary. With its stub dead, Triton still says it is ready."""
+        """Return whether the live models pass their canaries. A Triton with a dead stub says "ready"."""
         self._probe = object()
         try:
             self.engine.check()
+        except NoModelError:
+            pass
         except EngineError:
             return False
         finally:
@@ -139,12 +141,14 @@ class TritonProcess:
         while True:
             try:
                 return self.engine.check()
+            except NoModelError:
+                return None
             except CanaryError:
                 raise
             except EngineError:
                 pass
             if not self.running or time.monotonic() > deadline:
-                raise FourviewError("Triton did not start; its messages are above")
+                raise EngineError("Triton did not start; its messages are above")
             time.sleep(0.1)
 
     def __enter__(self) -> Self:

@@ -1,4 +1,4 @@
-"""A Triton that follows a repository's active versions, and is restarted when it fails."""
+"""A Triton that follows a repository's roles, and is restarted when it fails."""
 
 import logging
 import threading
@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
+from fourview.errors import EngineError
+from fourview.models.card import Card
 from fourview.system.cache import cache_folder
 from fourview.system.retry import repeat
 from fourview.triton.process import LOOPBACK, Ports, TritonProcess
@@ -15,27 +17,37 @@ from fourview.triton.served_repository import ServedRepository
 log = logging.getLogger(__name__)
 
 _PROBE_SECONDS = 60  # between probes, each of which costs an inference by every model
+_SHADOW_PROBE_SECONDS = 30
 _FILE_CHECK_SECONDS = 2
 _LONGEST_PAUSE = 30
 
 
 class Triton:
-    """A context manager that keeps a Triton running, with its gRPC port at `address`."""
+    """A context manager that keeps a Triton running, with its gRPC port at `address`.
+
+    It runs even while no model works, and takes up any that is added later.
+    """
 
     def __init__(self, repository: Path, ports: Ports, host: str = LOOPBACK) -> None:
         self.address = f"{LOOPBACK}:{ports.grpc}"
         self._repository, self._ports, self._host = repository.resolve(), ports, host
         self._stopping, self._suspected = threading.Event(), threading.Event()
         self._restarting = threading.Lock()
+        self._suspected_shadows: list[Card] = []
 
     def __enter__(self) -> Self:
-        self._models = ServedRepository(self._repository, cache_folder() / "plans")
+        self._models = ServedRepository(self._repository, cache_folder() / "plans", self._loaded)
         try:
-            self._start()
+            self._start_first()
         except BaseException:
             self._models.close()
             raise
-        for step, seconds in ((self._keep_alive, 0.1), (self._models.update, 1)):
+        steps = (
+            (self._keep_alive, 0.1),
+            (self._models.update, 1),
+            (self._probe_shadows, _SHADOW_PROBE_SECONDS),
+        )
+        for step, seconds in steps:
             arguments = (step, self._stopping, partial(log.error, "%s"), _LONGEST_PAUSE, seconds)
             threading.Thread(target=repeat, args=arguments, name="triton", daemon=True).start()
         return self
@@ -50,6 +62,32 @@ class Triton:
         """Have Triton probed now, and restarted if it fails. This returns at once."""
         self._suspected.set()
 
+    def _start_first(self) -> None:
+        try:
+            self._start()
+        except EngineError:
+            self._models.try_each()
+            self._start()
+
+    def _loaded(self) -> list[Card]:
+        """Return the live versions that Triton has loaded."""
+        try:
+            return list(self._process.engine.offered().live.values())
+        except EngineError:
+            return []
+
+    def _probe_shadows(self) -> None:
+        """Unload a shadow that fails two probes in a row. At the first, it may still be loading."""
+        earlier, self._suspected_shadows = self._suspected_shadows, []
+        for card in self._models.shadows():
+            try:
+                self._process.engine.check_version(card)
+            except EngineError as error:
+                if card in earlier:
+                    self._models.withdraw(card, error)
+                else:
+                    self._suspected_shadows.append(card)
+
     def _start(self) -> None:
         self._process = TritonProcess(self._models.folder, self._ports, self._host)
         self._probed_at = self._files_checked_at = time.monotonic()
@@ -60,8 +98,7 @@ class Triton:
                 if not self._stopping.is_set():
                     log.warning("Triton %s; starting it again", fault)
                     self._process.kill()
-                    if self._models.has_lost_files():
-                        self._models.restore()
+                    self._models.prepare_restart()
                     self._start()
 
     def _find_fault(self) -> str | None:

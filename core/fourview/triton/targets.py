@@ -13,7 +13,7 @@ from fourview.errors import FourviewError
 from fourview.models.card import CARD_FILE, Card
 from fourview.models.engine import Engine
 from fourview.models.parity import canaries, check_canaries
-from fourview.models.repository import FP16_FILE, MAX_BATCH, ONNX_FILE, PLAN_FILE
+from fourview.models.repository import FP16_FILE, MAX_BATCH, ONNX_FILE, PLAN_FILE, open_version
 from fourview.triton.config import onnx_config, plan_config, write_config
 from fourview.triton.installation import find_triton
 from fourview.triton.process import Ports, TritonProcess, free_ports
@@ -30,15 +30,20 @@ class Target:
     version: Path
     plan_cache: Path
 
-    def copy_into(self, repository: Path) -> Card:
-        """Copy the version into a repository that Triton may be watching, and make it the active one."""
-        card = Card.load(self.version)
+    def copy_into(self, repository: Path, name: str = "") -> Card:
+        """Copy the version into a repository that Triton may be watching, and make it the active one.
+
+        Triton knows it by `name`, or else by its model's.
+        """
+        card = open_version(self.version)
+        name = name or card.model
         with tempfile.TemporaryDirectory(dir=repository.parent) as scratch:
-            model, folder = Path(scratch) / card.model, repository / card.model
+            model, folder = Path(scratch) / name, repository / name
             (model / card.version).mkdir(parents=True)
-            for name, source in {CARD_FILE: self.version / CARD_FILE, **self._files()}.items():
-                shutil.copyfile(source, model / card.version / name)
+            for file_name, source in {CARD_FILE: self.version / CARD_FILE, **self._files()}.items():
+                shutil.copyfile(source, model / card.version / file_name)
             config = plan_config(card) if self.form == "tensorrt-fp16" else onnx_config(card)
+            config.name = name
             if folder.exists():
                 shutil.rmtree(folder / card.version, ignore_errors=True)
                 (model / card.version).rename(folder / card.version)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import psutil
 
+SHADOW_PROCESS = "fourview-shadow"  # the name that a shadow's stub takes, since its faults are not Triton's
 SAMPLE_SECONDS = 2.0
 SAMPLES = 3  # in a row that must show a hang
 _IDLE_CPU_SECONDS = 0.1  # over those samples; Triton's own polling uses far less
@@ -27,6 +28,8 @@ def take_sample(pid: int, probe: object | None) -> Sample:
     cpu_seconds, halted = 0.0, False
     for process in psutil.Process(pid).children(recursive=True):
         with contextlib.suppress(psutil.Error), process.oneshot():
+            if process.name() == SHADOW_PROCESS:
+                continue
             times = process.cpu_times()
             cpu_seconds += times.user + times.system + times.children_user + times.children_system
             halted |= _is_halted(process)

@@ -14,10 +14,10 @@ import pytest
 import fourview as api
 from fourview.archive.journal import Journal
 from fourview.engines.runtimes import available_precisions
-from fourview.models.card import Card
 from tests.core.archive.conftest import STUDIES
 from tests.support.commands import FOURVIEW, fourview, wait_for
 from tests.support.phantoms import changed, exam, retake, save
+from tests.support.versions import add_version
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +99,7 @@ def test_a_second_run_scores_what_has_changed(few, repository, tmp_path):
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert path.stat().st_size == before.st_size
     assert resumed() == 3 and "not_scored" in [row["status"] for row in read_csv(few / "out.csv")]
-    Card.load(models / "fvnet/1").model_copy(update={"threshold": 0.0}).save(models / "fvnet/1")
+    add_version(models, threshold=0.0)
     assert resumed() == 0 and "False" not in [row["left_flagged"] for row in read_csv(few / "out.csv")]
     assert read_csv(few / "out.csv.skipped.csv") == []  # nor are the job's own files listed
 

@@ -3,11 +3,12 @@ import pytest
 
 from fourview.engines.openvino_cpu import OpenVino, import_openvino
 from fourview.engines.runtimes import OnnxRuntime, available_precisions
-from fourview.models.card import MODELS, Card
+from fourview.models.card import Card
 from fourview.models.parity import canaries, drift
 from fourview.models.repository import ONNX_FILE
 from fourview.system.workload import Workload
 from fourview_export.gate import differing_outputs
+from fourview_training.recipes.recipe import MODELS
 from fourview_training.runs import VALIDATION_FILE
 
 openvino = import_openvino()

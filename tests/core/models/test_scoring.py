@@ -50,7 +50,7 @@ def test_one_whole_breast_goes_to_the_dual_view_model(score):
 
 def test_without_a_dual_view_model_one_breast_gets_a_reason(score, engine):
     result = score(list(exam().values())[:2], Only(engine, "fvnet"))
-    assert result.status == "not_scored" and "no dual-view model" in result.breasts["L"].reason
+    assert result.status == "not_scored" and "no live model takes one breast" in result.breasts["L"].reason
 
 
 def test_a_lesion_in_an_older_retake_is_not_lost(score):

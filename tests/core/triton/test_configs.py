@@ -19,7 +19,13 @@ def write_configs(folder):
         }
         settings = Preprocessing(width=width)
         card = Card(
-            model=model, version="1", backbone="efficientnet_b0", preprocessing=settings, output_shapes=shapes
+            model=model,
+            takes="exam" if breasts == 2 else "breast",
+            features_by_view=breasts == 1,
+            version="1",
+            backbone="efficientnet_b0",
+            preprocessing=settings,
+            output_shapes=shapes,
         )
         configs.append(onnx_config(card))
     for config in configs:

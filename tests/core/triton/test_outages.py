@@ -47,7 +47,7 @@ def test_a_server_without_that_very_version_is_unavailable(triton, card, change)
 
 
 def test_a_version_that_leaves_after_it_was_confirmed_is_unavailable(triton, card, monkeypatch):
-    monkeypatch.setattr(TritonEngine, "_confirm_card", lambda *_: None)
+    monkeypatch.setattr(TritonEngine, "_confirm_card", lambda *_: card.model)
     assert failure([triton.grpc], card.model_copy(update={"version": "2"})) is EngineUnavailableError
 
 

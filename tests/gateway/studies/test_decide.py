@@ -36,7 +36,7 @@ from tests.core.exams.test_corrections import FOUR, later
 from tests.core.exams.test_exam import picture
 
 TIMING = SimpleNamespace(quiet_seconds=5, incomplete_seconds=300, longest_retry_seconds=60, give_up_hours=4)
-CARDS = {"fvnet": Card(model="fvnet", backbone="none", preprocessing=Preprocessing())}
+CARDS = {"fvnet": Card(model="fvnet", takes="exam", backbone="none", preprocessing=Preprocessing())}
 HOURS = 5 * 3600
 
 DOSE = Image(Path("dose"), sop_uid="dose").skip("not_mammogram", "a dose report")

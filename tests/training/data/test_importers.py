@@ -83,9 +83,9 @@ def test_rsna_files_take_side_and_view_from_the_sheet(tmp_path):
         image.save_as(tmp_path / f"train_images/9/{number}.dcm", enforce_file_format=True)
     entries, dropped = import_data("rsna", tmp_path)
     assert [item.reason.split(",")[0] for item in dropped] == ["AT view", "implant"]
-    assert load_samples(entries, Card(model="dualview", backbone="", preprocessing=Preprocessing()))[
-        0
-    ].labels == [1]
+    assert load_samples(
+        entries, Card(model="dualview", takes="breast", backbone="", preprocessing=Preprocessing())
+    )[0].labels == [1]
 
 
 def test_inbreast(tmp_path):

@@ -37,7 +37,7 @@ from tests.support.commands import FOURVIEW, dicom_errors, fourview, json_lines,
 
 TINY = ["view_size=64", "backbone=test_resnet", "pretrained=false", "epochs=2", "validation_share=0.3"]
 SET_TINY = [word for setting in TINY for word in ("--set", setting)]
-CARD = Card(model="fvnet", backbone="", preprocessing=Preprocessing(height=64, width=64))
+CARD = Card(model="fvnet", takes="exam", backbone="", preprocessing=Preprocessing(height=64, width=64))
 
 
 def test_phantoms_are_valid_dicom(manifest):

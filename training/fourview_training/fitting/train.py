@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 from fourview.data import splits
 from fourview.data.manifest import Entry, read_manifest, write_manifest
 from fourview.errors import FourviewError
-from fourview.models.card import Card, ModelName
+from fourview.models.card import Card
 from fourview.models.scoring import sigmoid
 from fourview.system.progress import messages
 from fourview.types import Kind
@@ -30,7 +30,7 @@ from fourview_training.fitting.trainers import make_trainer
 from fourview_training.models.factory import build_network
 from fourview_training.models.network import Network
 from fourview_training.pretrained import Pretrained
-from fourview_training.recipes.recipe import Recipe
+from fourview_training.recipes.recipe import ModelName, Recipe
 from fourview_training.runs import ParentRun, Run, RunRecord, patient_key
 
 GATE_EXAMS = 128
@@ -42,6 +42,7 @@ _PACKAGES = ("fourview", "torch", "timm", "lightning", "numpy", "opencv-python-h
 class _Job:
     """A job holds what all folds of one command share, so that the images are read once."""
 
+    model: ModelName
     recipe: Recipe
     card: Card
     samples: Sequence[Sample]
@@ -106,8 +107,15 @@ def _load_job(
     if init:
         start, recipe = read_start(init, model, recipe)
     kinds = tuple({*recipe.accepts, *(entry.kind for entry in entries if entry.kind)})
-    card = Card(model=model, backbone=recipe.backbone, preprocessing=recipe.preprocessing, accepts=kinds)
-    return _Job(recipe, card, load_samples(entries, card, cache), init, start)
+    card = Card(
+        model=model,
+        takes="exam" if model == "fvnet" else "breast",
+        backbone=recipe.backbone,
+        preprocessing=recipe.preprocessing,
+        accepts=kinds,
+        features_by_view=model == "dualview",
+    )
+    return _Job(model, recipe, card, load_samples(entries, card, cache), init, start)
 
 
 def _fit(
@@ -119,7 +127,7 @@ def _fit(
     fold_rows: Sequence[Entry] = (),
 ) -> None:
     """Train, calibrate and save one run, without the `held_out` patients."""
-    model, recipe, init = job.card.model, job.recipe, job.init
+    model, recipe, init = job.model, job.recipe, job.init
     samples = [sample for sample in job.samples if sample.patient not in held_out]
     training, validation = _split_samples(samples, validating, recipe)
     record = RunRecord(

@@ -1,10 +1,9 @@
 """Build a network from its name and recipe."""
 
-from fourview.models.card import ModelName
 from fourview_training.models.dualview import DualView
 from fourview_training.models.fvnet import FVNet
 from fourview_training.models.network import Network
-from fourview_training.recipes.recipe import Recipe
+from fourview_training.recipes.recipe import ModelName, Recipe
 
 
 def build_network(model: ModelName, recipe: Recipe, download: bool = True) -> Network:

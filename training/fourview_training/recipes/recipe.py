@@ -9,9 +9,11 @@ from typing import Any, Literal, TypeVar
 from pydantic import Field, ValidationError
 
 from fourview.errors import FourviewError, explain
-from fourview.models.card import ModelName
 from fourview.pixels.settings import Preprocessing
 from fourview.types import Frozen, Kind
+
+ModelName = Literal["fvnet", "dualview"]
+MODELS: tuple[ModelName, ...] = ("fvnet", "dualview")
 
 T = TypeVar("T", bound=Frozen)
 

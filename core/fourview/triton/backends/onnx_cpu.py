@@ -1,5 +1,6 @@
 """Triton's `onnxruntime` backend, on fourview's tuned CPU path."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -7,10 +8,15 @@ import triton_python_backend_utils as triton
 
 from fourview.engines.runtimes import load_fastest
 from fourview.models.repository import INPUT
+from fourview.triton.config import SHADOW_SUFFIX
+from fourview.triton.watchdog import SHADOW_PROCESS
 
 
 class TritonPythonModel:
     def initialize(self, arguments: dict[str, str]) -> None:
+        if arguments["model_name"].endswith(SHADOW_SUFFIX):
+            Path("/proc/self/comm").write_text(SHADOW_PROCESS)
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))  # the runtime's threads inherit it
         self._runtime = load_fastest(Path(triton.get_model_dir()))
 
     def execute(self, requests: list[Any]) -> None:

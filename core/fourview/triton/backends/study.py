@@ -10,9 +10,9 @@ import triton_python_backend_utils as triton
 
 from fourview.dicom.describe import describe
 from fourview.errors import EngineError, EngineUnavailableError, FourviewError
-from fourview.models.card import MODELS, Card
-from fourview.models.engine import Cards, Engine, Inference
-from fourview.models.repository import INPUT, versions
+from fourview.models.card import Card, Cards
+from fourview.models.engine import Engine, Inference
+from fourview.models.repository import INPUT, model_names, versions
 from fourview.models.scoring import prepare_for, score
 from fourview.pixels.loader import Loader
 from fourview.result import Result
@@ -75,19 +75,20 @@ class _SameServerEngine(Engine):
     """An engine that calls the other models of this Triton, without leaving it."""
 
     def __init__(self, repository: Path) -> None:
-        self._repository = repository
+        self._repository, self.cards = repository, {}
 
     def loaded_cards(self) -> Cards:
-        """Return the card of each model's loaded version."""
-        present = {model: found for model in MODELS if (found := versions(self._repository, model))}
+        """Return the card of each live model's loaded version. A new model counts once it has loaded."""
+        present = model_names(self._repository)
         cards = {
             model: Card.load(version)
-            for model, found in present.items()
-            for version in found
+            for model in present
+            for version in versions(self._repository, model)
             if triton.is_model_ready(model, version.name)
         }
-        if cards.keys() != present.keys():
+        if not cards or any(model in self.cards and model not in cards for model in present):
             raise EngineUnavailableError("a model is not loaded")
+        self.cards = cards
         return cards
 
     def _run(self, card: Card, views: Array) -> Inference:
@@ -95,14 +96,10 @@ class _SameServerEngine(Engine):
             model_name=card.model,
             model_version=int(card.version),
             inputs=[triton.Tensor(INPUT, views)],
-            requested_output_names=list(Inference._fields),
+            requested_output_names=list(card.output_shapes),
             preferred_memory=triton.PreferredMemory(triton.TRITONSERVER_MEMORY_CPU, 0),
         )
         if (response := request.exec()).has_error():
             raise EngineError(response.error().message())
-        return Inference(
-            *(
-                triton.get_output_tensor_by_name(response, name).as_numpy().copy()
-                for name in Inference._fields
-            )
-        )
+        outputs = {name: triton.get_output_tensor_by_name(response, name) for name in card.output_shapes}
+        return Inference(**{name: tensor.as_numpy().copy() for name, tensor in outputs.items()})

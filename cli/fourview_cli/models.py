@@ -1,0 +1,84 @@
+"""Define `fourview models`, which shows a repository's models and gives them their roles."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option, Typer
+
+from fourview_cli.options import Json, RequiredRepository
+
+if TYPE_CHECKING:
+    from fourview.models.listing import ListedVersion
+
+app = Typer(no_args_is_help=True, help="List, add and promote models.")
+
+Name = Annotated[str, Argument(help="The model's name.", show_default=False)]
+
+
+@app.command("list")
+def list_(repository: RequiredRepository, json: Json = False) -> None:
+    """Show each version with its role and operating point, and why any has failed."""
+    from fourview.models.listing import list_versions
+
+    listed = list_versions(repository)
+    if json:
+        print(*(version.model_dump_json() for version in listed), sep="\n")
+    else:
+        _print_versions(listed)
+
+
+@app.command()
+def promote(
+    name: Name,
+    repository: RequiredRepository,
+    version: Annotated[int | None, Option(min=1, help="The version.", show_default="the shadow")] = None,
+    take_over: Annotated[
+        bool | None,
+        Option(
+            "--take-over/--beside",
+            help="Whether the live models that take as much of an exam, or more, go on standby.",
+            show_default="they do, unless NAME is live already",
+        ),
+    ] = None,
+) -> None:
+    """Make a version live. A running service follows."""
+    from fourview.triton import activation
+
+    card, replaced = activation.promote(repository, name, version, take_over)
+    print(f"{name} version {card.version} is live")
+    if replaced:
+        print(f"On standby, to serve only if {name} fails: {', '.join(replaced)}")
+    print(f"To go back: fourview rollback {name}")
+
+
+@app.command()
+def retire(
+    name: Name,
+    repository: RequiredRepository,
+    shadow: Annotated[bool, Option("--shadow", help="End its shadow instead.")] = False,
+) -> None:
+    """Take a model out of service. Its versions stay, and any model that it took over from returns."""
+    from fourview.triton import activation
+
+    activation.retire(repository, name, shadow)
+    print(f"{name} {'has no shadow any more' if shadow else 'is no longer live'}")
+
+
+def _print_versions(listed: list["ListedVersion"]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table("Model", "Version", "Role", "Takes", "Threshold", "Notes", box=None, pad_edge=False)
+    for each in listed:
+        notes = {"demo": each.demo, "calibrated": each.calibrated, "failed": each.failure}
+        table.add_row(
+            each.model,
+            each.version,
+            each.role,
+            each.takes,
+            None if each.threshold is None else f"{each.threshold:g}",
+            ", ".join(note for note, holds in notes.items() if holds),
+        )
+    Console(markup=False, emoji=False).print(table)
+    for each in listed:
+        if each.failure:
+            print(f"{each.model} {each.version}: {each.failure}")
