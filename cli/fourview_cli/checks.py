@@ -106,7 +106,10 @@ def _engine(settings: Settings) -> str:
     with running_engine(settings.model_copy(update=ports)) as (engine, _):
         engine.check()
         require_deliverable(engine.cards, settings)
-        return f"{settings.engine} gives the canary's recorded scores for {', '.join(engine.cards)}"
+        ran = ", ".join(
+            f"{model} ({engine.runtime(card) or 'runtime not known'})" for model, card in engine.cards.items()
+        )
+        return f"{settings.engine} gives the canary's recorded scores for {ran}"
 
 
 def _destination(destination: Destination, settings: Settings) -> str:

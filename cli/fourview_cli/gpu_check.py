@@ -2,8 +2,9 @@
 
 from importlib.metadata import distributions
 
+from fourview.engines.runtimes import has_cuda
 from fourview.errors import FourviewError
-from fourview.system.gpu import first_gpu, has_nvidia_driver
+from fourview.system.gpu import first_gpu, has_nvidia_driver, start_cuda
 from fourview.triton.installation import find_nvidia_triton
 
 
@@ -20,6 +21,9 @@ def check_gpu() -> str:
     gpu.require_cuda_13()
     if _is_installed("onnxruntime-gpu") and _is_installed("onnxruntime"):
         raise FourviewError("onnxruntime and onnxruntime-gpu are both installed, and overwrite each other")
+    start_cuda()
+    if _is_installed("onnxruntime-gpu") and not has_cuda():
+        raise FourviewError(f"{gpu}: ONNX Runtime cannot use it")
     return str(gpu)
 
 

@@ -43,7 +43,8 @@ def targets(repository: RequiredRepository, rounds: Annotated[int, Option(min=1)
         for target in candidates(version, cache_folder() / "plans"):
             try:
                 with target.trial() as engine:
-                    outcome = f"passes; {_time_batches(engine, engine.cards[model], rounds)}"
+                    card = engine.cards[model]
+                    outcome = f"passes; {engine.runtime(card)}; {_time_batches(engine, card, rounds)}"
             except FourviewError as error:
                 outcome, failed = f"FAILS: {error}", True
             print(f"{model} version {version.name} as {target.form} {outcome}", flush=True)

@@ -24,6 +24,7 @@ class BreastScore(Frozen):
     reason: str | None = None  # why there is no score
     model: str | None = None
     model_version: str | None = None
+    runtime: str | None = Field(None, exclude_if=_is_none)  # the library, precision and device that ran it
     logit: float | None = None
     threshold: float | None = None
     percentile: float | None = None

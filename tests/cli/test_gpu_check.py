@@ -1,6 +1,9 @@
+from types import SimpleNamespace
+
 import pytest
 
 from fourview.errors import FourviewError
+from fourview.system import gpu
 from fourview_cli import gpu_check
 from fourview_cli.checks import run_checks
 from tests.support.gpu import L4, fake_nvidia_smi, fake_package
@@ -11,6 +14,13 @@ MISMATCH = "Failed to initialize NVML: Driver/library version mismatch"
 @pytest.fixture
 def gpu_install(monkeypatch):
     monkeypatch.setattr(gpu_check, "_is_installed", {"onnxruntime-gpu"}.__contains__)
+    monkeypatch.setattr(gpu_check, "has_cuda", lambda: True)
+    fake_libcuda(monkeypatch, status=0)
+
+
+def fake_libcuda(monkeypatch, status):
+    library = SimpleNamespace(cuInit=lambda _: status)
+    monkeypatch.setattr(gpu, "ctypes", SimpleNamespace(CDLL=lambda _: library))
 
 
 @pytest.mark.parametrize("answer", [L4, "Tesla T4, 580.65.06, 7.5", f"NVIDIA B200, 1000.1, 10.0\n{L4}"])
@@ -32,6 +42,16 @@ def test_a_gpu_that_cuda_13_supports_passes(answer, gpu_install, tmp_path, monke
 def test_an_unusable_gpu_is_explained(answer, status, message, gpu_install, tmp_path, monkeypatch):
     fake_nvidia_smi(tmp_path, monkeypatch, answer, status)
     with pytest.raises(FourviewError, match=message):
+        gpu_check.check_gpu()
+
+
+def test_a_gpu_that_is_listed_but_does_not_start_fails(gpu_install, tmp_path, monkeypatch):
+    fake_nvidia_smi(tmp_path, monkeypatch)
+    monkeypatch.setattr(gpu_check, "has_cuda", lambda: False)
+    with pytest.raises(FourviewError, match="ONNX Runtime cannot use it"):
+        gpu_check.check_gpu()
+    fake_libcuda(monkeypatch, status=999)
+    with pytest.raises(FourviewError, match="cuInit gives error 999"):
         gpu_check.check_gpu()
 
 

@@ -132,7 +132,7 @@ def test_a_lower_precision_needs_both_the_gate_and_the_canary(version, monkeypat
 
 def test_onnx_runtime_stands_in_where_openvino_is_absent(version, monkeypatch):
     monkeypatch.setattr(runtimes, "_has_openvino", lambda: False)
-    assert runtimes.load_fastest(version).name == "ONNX Runtime f32"
+    assert runtimes.load_fastest(version).name == "ONNX Runtime f32 on CPU"
 
 
 def test_serving_loads_neither_torch_nor_telemetry(repository):

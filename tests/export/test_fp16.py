@@ -9,12 +9,14 @@ from onnx import parser
 
 from fourview.engines.runtimes import OnnxRuntime, import_onnxruntime
 from fourview.models.card import Card
+from fourview.models.checksums import record_checksums
 from fourview.models.parity import drift
 from fourview.models.repository import FP16_FILE, MAX_BATCH, ONNX_FILE
 from fourview.triton import installation, targets, tensorrt_plans
 from fourview_export.fp16 import KEPT_IN_FP32, write_emulation, write_fp16
 from fourview_training.recipes.recipe import MODELS
 from fourview_training.runs import VALIDATION_FILE
+from tests.support.gpu import fake_nvidia_smi
 
 SUM = """<ir_version: 9, opset_import: ["": 18]>
 sum (float[1000] x) => (float[1] y) { a = Mul(x, x) b = ReduceSum(a) y = Sqrt(b) }"""
@@ -46,6 +48,7 @@ def version(demo_repository, model, tmp_path):
     folder = shutil.copytree(demo_repository / model / "1", tmp_path / "repository" / model / "1")
     write_fp16(folder / ONNX_FILE, folder / FP16_FILE)
     Card.load(folder).model_copy(update={"precisions": ("f16", "f32")}).save(folder)
+    record_checksums(folder)
     return folder
 
 
@@ -93,13 +96,14 @@ def test_tensorrt_builds_the_graph_once_for_each_gpu(version, tmp_path, monkeypa
 
 @pytest.mark.parametrize("model", ["dualview"])
 def test_on_a_gpu_the_plan_comes_first_with_a_cuda_graph_for_each_batch_size(version, tmp_path, monkeypatch):
-    monkeypatch.setattr(targets, "gpu_name", lambda: "one GPU")
+    fake_nvidia_smi(tmp_path, monkeypatch)
     monkeypatch.setattr(targets, "find_triton", lambda: installation.Installation(tmp_path, from_wheel=False))
     monkeypatch.setitem(sys.modules, "tensorrt", tensorrt_rtx)
     found = targets.targets(version, tmp_path / "cache")
-    assert [target.form for target in found] == ["tensorrt-fp16", "onnx-fp16", "onnx"]
+    assert [target.form for target in found] == ["tensorrt-fp16", "onnx-fp16", "onnx-fp32", "onnx"]
     (tmp_path / "models").mkdir()
     found[0].copy_into(tmp_path / "models")
     config = (tmp_path / "models/dualview/config.pbtxt").read_text()
     assert "tensorrt_plan" in config and config.count("graph_spec") == MAX_BATCH
+    assert "KIND_GPU" in config and "TensorRT f16 on GPU" in config
     assert (tmp_path / "models/dualview/1/model.plan").exists()

@@ -60,6 +60,8 @@ def test_both_runtimes_agree_on_a_batch(repository, engine, model):
     card = engine.cards[model]
     views = canaries(card, 3)
     expected = OnnxRuntime(repository / model / "1" / ONNX_FILE).run(views)
-    for name, value in engine.infer(card, views)._asdict().items():
+    answer = engine.infer(card, views)
+    for name in ("logit", "heatmap", "features"):
+        value = getattr(answer, name)
         assert value.shape == (3, *card.output_shapes[name])
         assert value == pytest.approx(expected[name], abs=1e-4)

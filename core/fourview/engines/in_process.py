@@ -48,7 +48,7 @@ class InProcessEngine(Engine):
             self._load(card)
         if not (runtime := self._runtime(card)):
             raise EngineUnavailableError(f"{card.model} version {card.version} has left service")
-        return Inference(**runtime.run(views))
+        return Inference(**runtime.run(views), runtime=runtime.name)
 
     def _runtime(self, card: Card) -> Runtime | None:
         return next((runtime for loaded, runtime in self._loaded if loaded == card), None)

@@ -52,7 +52,7 @@ class OpenVino:
             jobs.append(pool.submit(_compile, core, graph, precision, *whole))
             self._heads = _compile(core, heads, "f32", streams=1, threads=1) if heads else None
         parts = [job.result() for job in jobs]
-        self.name = f"OpenVINO {parts[-1].get_property('INFERENCE_PRECISION_HINT').get_type_name()}"
+        self.name = f"OpenVINO {parts[-1].get_property('INFERENCE_PRECISION_HINT').get_type_name()} on CPU"
         self._idle: LifoQueue[list[Any]] = LifoQueue()
         for _ in range(workload.lanes):
             self._idle.put([part.create_infer_request() for part in parts])

@@ -3,7 +3,9 @@
 import importlib.util
 import logging
 import os
-import shutil
+import sys
+from contextlib import redirect_stdout
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -12,16 +14,19 @@ from fourview.errors import BadVersionError, EngineError
 from fourview.models.card import Card, Precision
 from fourview.models.parity import check_model
 from fourview.models.repository import FP16_FILE, INPUT, ONNX_FILE
+from fourview.system.gpu import has_nvidia_driver
 from fourview.system.workload import Workload
 from fourview.types import Array
 
 log = logging.getLogger(__name__)
 
+_CUDA = "CUDAExecutionProvider"
+
 
 class Runtime(Protocol):
     """One loaded model."""
 
-    name: str
+    name: str  # the library, precision and device, such as "OpenVINO bf16 on CPU"
 
     def run(self, views: Array) -> dict[str, Array]: ...
 
@@ -37,12 +42,17 @@ class OnnxRuntime:
             options.intra_op_num_threads = workload.threads
         if not optimized:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        self.name = "ONNX Runtime f16" if model.name == FP16_FILE else "ONNX Runtime f32"
+        precision = "f16" if model.name == FP16_FILE else "f32"
+        self.name = f"ONNX Runtime {precision} on {'GPU' if on_gpu else 'CPU'}"
         providers: list[object] = ["CPUExecutionProvider"]
         if on_gpu:
-            self.name += " on the GPU"
-            providers.insert(0, ("CUDAExecutionProvider", {"use_tf32": 0}))
-        self._session = onnxruntime.InferenceSession(model, options, providers=providers)
+            providers.insert(0, (_CUDA, {"use_tf32": 0}))
+        # Unless it is stopped in both these ways, ONNX Runtime moves to the CPU when CUDA fails.
+        self._session = onnxruntime.InferenceSession(
+            model, options, providers=providers, enable_fallback=False
+        )
+        if on_gpu and _CUDA not in self._session.get_providers():
+            raise EngineError("ONNX Runtime cannot load its CUDA provider")
         self._outputs = [output.name for output in self._session.get_outputs()]
 
     def run(self, views: Array) -> dict[str, Array]:
@@ -84,12 +94,21 @@ def available_precisions() -> list[Precision]:
     return ["f32"]
 
 
+@cache
 def has_cuda() -> bool:
-    """Return whether there is an NVIDIA driver, and onnxruntime-gpu to use it."""
-    return (
-        bool(shutil.which("nvidia-smi"))
-        and "CUDAExecutionProvider" in import_onnxruntime().get_available_providers()
-    )
+    """Return whether onnxruntime-gpu is installed and CUDA really starts. Warn if it should, but does not."""
+    if not (has_nvidia_driver() and _CUDA in import_onnxruntime().get_available_providers()):
+        return False
+    with redirect_stdout(sys.stderr):
+        import_onnxruntime().preload_dlls()  # CUDA's libraries from pip are on no search path
+    from onnxruntime.datasets import get_example
+
+    try:
+        OnnxRuntime(Path(get_example("sigmoid.onnx")), on_gpu=True)
+    except Exception as error:  # noqa: BLE001  (ONNX Runtime has no base class for its errors)
+        log.warning("CUDA does not start, so the models run on the CPU: %s", error)
+        return False
+    return True
 
 
 def import_onnxruntime() -> Any:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ class Inference(NamedTuple):
     logit: Array  # (batch, breasts)
     heatmap: Array | None = None  # (batch, views, h, w)
     features: Array | None = None  # (batch, breasts, F)
+    runtime: str | None = None  # the library, precision and device that ran it
 
 
 class Engine(ABC):
@@ -29,11 +31,20 @@ class Engine(ABC):
     shadows: Cards = MappingProxyType({})  # `infer` takes these too, but `check` does not depend on them
     failures: Sequence[Failure] = ()  # of the versions that have a role now, and cannot take it
 
+    @cached_property
+    def _last_runtimes(self) -> dict[tuple[str, str], str | None]:
+        return {}
+
+    def runtime(self, card: Card) -> str | None:
+        """Return the library, precision and device that last ran this version, if that is known."""
+        return self._last_runtimes.get((card.model, card.version))
+
     def infer(self, card: Card, views: Array) -> Inference:
         """Run the very version that `card` describes on a batch of exams, or raise EngineError."""
         answer = self._run(card, views)
         if answer.logit.shape != (len(views), views.shape[1] // 2) or not np.isfinite(answer.logit).all():
             raise EngineError(f"{card.model} gave no finite score")
+        self._last_runtimes[card.model, card.version] = answer.runtime
         return answer
 
     def check(self) -> None:

@@ -91,9 +91,9 @@ def score(prepared: Prepared, cards: Cards, engine: Engine, with_paths: bool = T
     breasts = {side: BreastScore(reason=_why_not(exam, side)) for side in Side}
     jobs, heat_maps = plan(exam, _fed_by(prepared, cards)), []
     for job in jobs:
-        logits, heat, _ = engine.infer(job.card, prepared.batch(job.views))
+        logits, heat, _, runtime = engine.infer(job.card, prepared.batch(job.views))
         for index, (side, logit) in enumerate(zip(job.sides, highest_logits(logits), strict=True)):
-            breasts[side] = _breast(job.card, logit)
+            breasts[side] = _breast(job.card, logit, runtime)
             if heat is not None:
                 heat_maps += _heat_maps(prepared, side, heat[:, 2 * index : 2 * index + 2], breasts[side])
     demo = any(job.card.demo for job in jobs) if jobs else is_demo(cards)
@@ -141,13 +141,14 @@ def _fed_by(prepared: Prepared, cards: Cards) -> Cards:
     return {model: card for model, card in cards.items() if card.preprocessing == prepared.settings}
 
 
-def _breast(card: Card, logit: float) -> BreastScore:
+def _breast(card: Card, logit: float, runtime: str | None) -> BreastScore:
     probability = round(float(sigmoid(np.array(logit))), 6)
     return BreastScore(
         score=probability,
         flagged=None if card.threshold is None else probability >= card.threshold,
         model=card.model,
         model_version=card.version,
+        runtime=runtime,
         logit=round(logit, 5),
         threshold=card.threshold,
         percentile=card.percentile(probability),

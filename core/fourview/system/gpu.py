@@ -1,5 +1,6 @@
 """Find this machine's NVIDIA GPU, and say whether CUDA 13 can use it."""
 
+import ctypes
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -33,6 +34,16 @@ class Gpu:
 def has_nvidia_driver() -> bool:
     """Return whether NVIDIA's driver is installed, working or not."""
     return shutil.which("nvidia-smi") is not None
+
+
+def start_cuda() -> None:
+    """Raise FourviewError unless the driver starts CUDA. `nvidia-smi` can answer where it does not."""
+    try:
+        status = ctypes.CDLL("libcuda.so.1").cuInit(0)
+    except OSError as error:
+        raise FourviewError(f"CUDA does not start: {error}") from None
+    if status != 0:
+        raise FourviewError(f"CUDA does not start: cuInit gives error {status}")
 
 
 def first_gpu() -> Gpu:

@@ -18,6 +18,7 @@ from fourview.models.lineup import Lineup
 from fourview.models.parity import canaries
 from fourview.models.repository import INPUT
 from fourview.triton.config import FAILURES, SHADOW_SUFFIX
+from fourview.triton.placement import RUNTIME, configured_runtime
 from fourview.types import Array
 
 T = TypeVar("T")
@@ -52,6 +53,7 @@ class TritonEngine(Engine):
         }
         self._avoid_until = dict.fromkeys(addresses, 0.0)
         self._confirmed: dict[Any, Lineup] = {}  # by client
+        self._configured_runtimes: dict[tuple[Any, str], str | None] = {}  # by client and Triton's name
         self._turns = itertools.count()
         self._deadline, self._lookup_deadline = deadline, min(deadline, lookup_deadline)
         self.cards = {}
@@ -98,7 +100,9 @@ class TritonEngine(Engine):
         return Lineup(by_preference(live), by_preference(shadows), failures)
 
     def _parameter(self, client: Any, model: str, name: str) -> str:
+        """Return a parameter of the model's config, and note the runtime that the config names."""
         config = client.get_model_config(model, client_timeout=self._lookup_deadline).config
+        self._configured_runtimes[client, model] = configured_runtime(config)
         return str(config.parameters[name].string_value)
 
     def _confirm_card(self, client: Any, card: Card) -> str:
@@ -111,7 +115,7 @@ class TritonEngine(Engine):
         return card.model if card in lineup.live.values() else card.model + SHADOW_SUFFIX
 
     def _run(self, card: Card, views: Array) -> Inference:
-        def request(client: Any) -> Any:
+        def request(client: Any) -> Inference:
             name = self._confirm_card(client, card)
             try:
                 return self._send(client, name, card, views)
@@ -122,14 +126,18 @@ class TritonEngine(Engine):
                 self._send(client, name, card, canaries(card))
                 raise _RequestFailedError(str(error)) from None
 
-        answer = self._call(request, next(self._turns), avoid=card not in self.shadows.values())
-        return Inference(*map(answer.as_numpy, Inference._fields))
+        return self._call(request, next(self._turns), avoid=card not in self.shadows.values())
 
-    def _send(self, client: Any, name: str, card: Card, views: Array) -> Any:
+    def _send(self, client: Any, name: str, card: Card, views: Array) -> Inference:
         tensor = triton.InferInput(INPUT, views.shape, np_to_triton_dtype(views.dtype))
-        outputs = [triton.InferRequestedOutput(output) for output in card.output_shapes]
-        return client.infer(
-            name, [tensor.set_data_from_numpy(views)], card.version, outputs, client_timeout=self._deadline
+        answer = client.infer(
+            name, [tensor.set_data_from_numpy(views)], card.version, client_timeout=self._deadline
+        )
+        runtime = self._configured_runtimes[client, name]
+        if (named := answer.as_numpy(RUNTIME)) is not None:
+            runtime = named.item(0).decode()
+        return Inference(
+            **{output: answer.as_numpy(output) for output in card.output_shapes}, runtime=runtime
         )
 
     def _call(self, request: Callable[[Any], T], turn: int, avoid: bool = True) -> T:

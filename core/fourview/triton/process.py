@@ -16,6 +16,7 @@ from typing import IO, Self
 import psutil
 
 from fourview.errors import CanaryError, EngineError, FourviewError, NoModelError
+from fourview.system.gpu import has_nvidia_driver
 from fourview.triton import watchdog
 from fourview.triton.cleanup import remove_scratch, start_cleanup_process
 from fourview.triton.client import TritonEngine
@@ -195,8 +196,9 @@ def _require_free(host: str, ports: Ports) -> None:
 
 
 def _log_output(output: IO[bytes]) -> None:
-    """Log Triton's messages, except its complaints about a machine without a GPU."""
+    """Log Triton's messages, except its complaints about CUDA on a machine that has no NVIDIA driver."""
+    has_driver = has_nvidia_driver()
     with output:
         for line in output:
-            if (text := line.decode(errors="replace").strip()) and not _NO_GPU.search(text):
+            if (text := line.decode(errors="replace").strip()) and (has_driver or not _NO_GPU.search(text)):
                 log.warning("Triton: %s", text)

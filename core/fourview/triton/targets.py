@@ -7,19 +7,27 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from fourview.errors import FourviewError
 from fourview.models.card import CARD_FILE, Card
 from fourview.models.engine import Engine
 from fourview.models.parity import canaries, check_canaries
 from fourview.models.repository import FP16_FILE, MAX_BATCH, ONNX_FILE, PLAN_FILE, open_version
+from fourview.system.gpu import first_gpu, has_nvidia_driver
 from fourview.triton.config import onnx_config, plan_config, write_config
 from fourview.triton.installation import find_triton
+from fourview.triton.placement import place_on_nvidia_backend, place_on_our_backend
 from fourview.triton.process import Ports, TritonProcess, free_ports
-from fourview.triton.tensorrt_plans import cached_plan, gpu_name
+from fourview.triton.tensorrt_plans import cached_plan
 
-Form = Literal["tensorrt-fp16", "onnx-fp16", "onnx"]
+Form = Literal["tensorrt-fp16", "onnx-fp16", "onnx-fp32", "onnx"]  # the last alone needs no GPU
+_RUNTIMES: dict[Form, str] = {
+    "tensorrt-fp16": "TensorRT f16",
+    "onnx-fp16": "ONNX Runtime f16",
+    "onnx-fp32": "ONNX Runtime f32",
+    "onnx": "ONNX Runtime f32",
+}
 
 
 @dataclass(frozen=True)
@@ -42,7 +50,7 @@ class Target:
             (model / card.version).mkdir(parents=True)
             for file_name, source in {CARD_FILE: self.version / CARD_FILE, **self._files()}.items():
                 shutil.copyfile(source, model / card.version / file_name)
-            config = plan_config(card) if self.form == "tensorrt-fp16" else onnx_config(card)
+            config = self._config(card)
             config.name = name
             if folder.exists():
                 shutil.rmtree(folder / card.version, ignore_errors=True)
@@ -66,6 +74,14 @@ class Target:
                     )
                 yield triton.engine
 
+    def _config(self, card: Card) -> Any:
+        config = plan_config(card) if self.form == "tensorrt-fp16" else onnx_config(card)
+        if find_triton().from_wheel:
+            place_on_our_backend(config)
+        else:
+            place_on_nvidia_backend(config, _RUNTIMES[self.form], on_gpu=self.form != "onnx")
+        return config
+
     def _files(self) -> dict[str, Path]:
         """Return the files that this form needs, by the names that Triton expects."""
         if self.form == "tensorrt-fp16":
@@ -73,9 +89,9 @@ class Target:
                 tensorrt = importlib.import_module("tensorrt")
             except ImportError:
                 raise FourviewError("the tensorrt package is not installed") from None
-            return {
-                PLAN_FILE: cached_plan(self.version / FP16_FILE, self.plan_cache, gpu_name() or "", tensorrt)
-            }
+            gpu = first_gpu()
+            gpu_type = f"{gpu.name}, {gpu.compute_capability}"
+            return {PLAN_FILE: cached_plan(self.version / FP16_FILE, self.plan_cache, gpu_type, tensorrt)}
         if self.form == "onnx-fp16":
             return {ONNX_FILE: self.version / FP16_FILE}
         return {path.name: path for path in self.version.glob("*.onnx")}  # our own backend picks among them
@@ -83,7 +99,10 @@ class Target:
 
 def targets(version: Path, plan_cache: Path) -> list[Target]:
     """Return the forms in which this machine could serve the version, fastest first."""
-    forms: list[Form] = ["onnx"]
-    if "f16" in Card.load(version).precisions and not find_triton().from_wheel and gpu_name():
-        forms = ["tensorrt-fp16", "onnx-fp16", "onnx"]
+    forms: list[Form] = []
+    if has_nvidia_driver() and not find_triton().from_wheel:
+        if "f16" in Card.load(version).precisions:
+            forms += ["tensorrt-fp16", "onnx-fp16"]
+        forms.append("onnx-fp32")
+    forms.append("onnx")
     return [Target(form, version, plan_cache) for form in forms]

@@ -1,26 +1,12 @@
 """TensorRT plans. One fits one GPU type and one TensorRT version, so it is built where it is served."""
 
 import hashlib
-import shutil
-import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from fourview.errors import FourviewError
 from fourview.models.repository import INPUT, MAX_BATCH
-
-
-def gpu_name() -> str | None:
-    """Return the first GPU's name and compute capability, or None if there is no GPU."""
-    if not (tool := shutil.which("nvidia-smi")):
-        return None
-    found = subprocess.run(
-        [tool, "--query-gpu=name,compute_cap", "--format=csv,noheader"], capture_output=True, text=True
-    )
-    if found.returncode != 0:
-        return None
-    return found.stdout.partition("\n")[0] or None
 
 
 def cached_plan(graph: Path, cache: Path, gpu: str, tensorrt: Any) -> Path:

@@ -28,6 +28,7 @@ class QueueStatus(Frozen):
 class GatewayStatus(Frozen):
     engine_fault: str | None
     models: list[Card]
+    runtimes: dict[str, str | None]  # by model: what ran its last inference
     queues: dict[str, QueueStatus]
     failing: int  # studies that are being tried again
     set_aside: int
@@ -48,11 +49,13 @@ class StatusReader:
         waiting = select(Delivery.destination, func.count()).where(Delivery.due_at.is_not(None))
         undelivered = {destination.name: 0 for destination in self.settings.destinations}
         failing = select(func.count()).where(Study.due_at.is_not(None), Study.failures > 0)
+        engine = self.health.engine
         with self.database.read() as session:
             live, backfill = (read_backlog(session, self.clock(), backfill) for backfill in (False, True))
             return GatewayStatus(
                 engine_fault=self.health.fault,
                 models=list(self.health.engine.cards.values()),
+                runtimes={model: engine.runtime(card) for model, card in engine.cards.items()},
                 queues={"live": QueueStatus(**live._asdict()), "backfill": QueueStatus(**backfill._asdict())},
                 failing=session.scalar(failing) or 0,
                 set_aside=session.scalar(select(func.count()).where(Study.state == SET_ASIDE)) or 0,

@@ -98,9 +98,13 @@ def test_bf16_runs_where_it_is_offered_and_stays_well_inside_the_gate(demo, demo
     )
     found, exact = parallel.run(views), OnnxRuntime(version / ONNX_FILE).run(views)
     error = np.abs(found["features"] - exact["features"]).mean() / np.abs(exact["features"]).mean()
-    if parallel.name == "OpenVINO bf16":
+    if parallel.name == "OpenVINO bf16 on CPU":
         assert error > FP32_ERROR
     else:
-        assert parallel.name == "OpenVINO f32" and error < FP32_ERROR and "bf16" not in available_precisions()
+        assert (
+            parallel.name == "OpenVINO f32 on CPU"
+            and error < FP32_ERROR
+            and "bf16" not in available_precisions()
+        )
     assert drift(found["logit"], exact["logit"]) < 0.5
     assert found["logit"] == pytest.approx(serial.run(views)["logit"], abs=1e-4)

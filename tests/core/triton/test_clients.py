@@ -103,7 +103,7 @@ def test_the_examples(triton, study):
 def test_targets_are_gated_and_timed(repository):
     lines = fourview("targets", "--repository", repository, "--rounds", 1).stdout.splitlines()
     assert [line.partition(";")[0] for line in lines] == [
-        f"{m} version 1 as onnx passes" for m in ("fvnet", "dualview")
+        f"{m} version 1 as onnx passes" for m in ("dualview", "fvnet")
     ]
 
 

@@ -94,6 +94,20 @@ def test_other_pixels_under_the_same_uid_are_kept_and_flagged(gateway):
     assert "different images" in study["notes"][0]
 
 
+def test_another_runtime_alone_makes_no_new_revision(gateway, archive, engine, monkeypatch):
+    images, run, calls = exam("L").values(), engine._run, []
+
+    def run_elsewhere(card, views):
+        calls.append(card)
+        return run(card, views)._replace(runtime="TensorRT f16 on GPU")
+
+    before = gateway.settled(gateway.send(*images))
+    monkeypatch.setattr(engine, "_run", run_elsewhere)
+    after = gateway.settled(gateway.send(*(changed(image, InstitutionName="Other") for image in images)))
+    assert calls and before["breasts"]["L"]["runtime"].endswith("on CPU")
+    assert (after["revision"], after["breasts"], len(archive.reports)) == (1, before["breasts"], 1)
+
+
 def test_sides_corrected_under_the_same_uids_win(gateway):
     images = list(exam("L").values())
     gateway.settled(gateway.send(*images))

@@ -4,11 +4,13 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import triton_python_backend_utils as triton
 
 from fourview.engines.runtimes import load_fastest
 from fourview.models.repository import INPUT
 from fourview.triton.config import SHADOW_SUFFIX
+from fourview.triton.placement import RUNTIME
 from fourview.triton.watchdog import SHADOW_PROCESS
 
 
@@ -22,7 +24,9 @@ class TritonPythonModel:
     def execute(self, requests: list[Any]) -> None:
         """Send each answer as soon as it is ready, not with the rest of its batch."""
         for request in requests:
-            outputs = self._runtime.run(triton.get_input_tensor_by_name(request, INPUT).as_numpy())
+            views = triton.get_input_tensor_by_name(request, INPUT).as_numpy()
+            outputs = self._runtime.run(views)
+            outputs[RUNTIME] = np.full((len(views), 1), self._runtime.name.encode(), object)
             tensors = [triton.Tensor(name, outputs[name]) for name in request.requested_output_names()]
             request.get_response_sender().send(
                 triton.InferenceResponse(tensors), flags=triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL

@@ -7,15 +7,18 @@ from typing import Any
 
 import numpy as np
 import triton_python_backend_utils as triton
+from google.protobuf import text_format
+from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from fourview.dicom.describe import describe
 from fourview.errors import EngineError, EngineUnavailableError, FourviewError
 from fourview.models.card import Card, Cards
 from fourview.models.engine import Engine, Inference
-from fourview.models.repository import INPUT, model_names, versions
+from fourview.models.repository import CONFIG_FILE, INPUT, model_names, versions
 from fourview.models.scoring import prepare_for, score
 from fourview.pixels.loader import Loader
 from fourview.result import Result
+from fourview.triton.placement import RUNTIME, configured_runtime
 from fourview.types import Array
 
 MAX_FILES = 256
@@ -92,14 +95,16 @@ class _SameServerEngine(Engine):
         return cards
 
     def _run(self, card: Card, views: Array) -> Inference:
+        config = text_format.Parse((self._repository / card.model / CONFIG_FILE).read_text(), ModelConfig())
         request = triton.InferenceRequest(
             model_name=card.model,
             model_version=int(card.version),
             inputs=[triton.Tensor(INPUT, views)],
-            requested_output_names=list(card.output_shapes),
+            requested_output_names=[output.name for output in config.output],
             preferred_memory=triton.PreferredMemory(triton.TRITONSERVER_MEMORY_CPU, 0),
         )
         if (response := request.exec()).has_error():
             raise EngineError(response.error().message())
-        outputs = {name: triton.get_output_tensor_by_name(response, name) for name in card.output_shapes}
-        return Inference(**{name: tensor.as_numpy().copy() for name, tensor in outputs.items()})
+        outputs = {tensor.name(): tensor.as_numpy().copy() for tensor in response.output_tensors()}
+        runtime = configured_runtime(config) or outputs[RUNTIME].item(0).decode()
+        return Inference(**{name: outputs[name] for name in card.output_shapes}, runtime=runtime)
