@@ -1,12 +1,17 @@
 """`fourview validate` on a large screening programme."""
 
 import json
-import os
 import subprocess
+import sys
 import time
 
 from tests.support.commands import FOURVIEW
 from tests.support.registry import write_programme
+
+# A child's peak memory starts from its parent's, so a small process stands between.
+_WITH_PEAK = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 def validation(options, folder):
@@ -16,9 +21,9 @@ def validation(options, folder):
         scores, outcomes = write_programme(folder, count)
         command = [FOURVIEW, "validate", scores, "--outcomes", outcomes, "--out", folder, "--json"]
         start = time.perf_counter()
-        with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-            flow = json.load(process.stdout)["flow"]
-            megabytes = os.wait4(process.pid, 0)[2].ru_maxrss / 1024
+        done = subprocess.run([sys.executable, "-c", _WITH_PEAK, *command], capture_output=True, check=True)
+        found, kilobytes = map(json.loads, done.stdout.splitlines())
+        flow, megabytes = found["flow"], kilobytes / 1024
         seconds.append(time.perf_counter() - start)
         ratio = seconds[-1] / seconds[0]
         print(

@@ -13,7 +13,7 @@ from fourview.types import Array, Frozen
 _FEW = 10  # with fewer cases on either side of a share, resampling alone gives too narrow an interval
 _Z = 1.96
 _ROC_POINTS = 200
-_CALIBRATION_BINS = 10
+_MOST_BINS, _CASES_A_BIN = 10, 20  # of the calibration chart
 
 
 class Targets(Frozen):
@@ -67,13 +67,14 @@ def figures(cases: Cases, targets: Targets | None = None) -> Figures:
 
 
 def curves(cases: Cases) -> Curves:
-    """Return the ROC curve, thinned for drawing, and the share with cancer in each tenth of the scores."""
+    """Return the ROC curve, thinned for drawing, and the share with cancer in each bin of the scores."""
     if cases.is_cancer.all() or not cases.is_cancer.any():
         return Curves(roc=(), calibration=())
     curve = Curve.of(cases.scores, cases.is_cancer)[0]
     points = np.column_stack([1 - curve.specificity, curve.sensitivity])
     kept = np.unique(np.round(points.sum(axis=1) / 2 * _ROC_POINTS), return_index=True)[1]
-    edges = np.quantile(cases.scores, np.linspace(0, 1, _CALIBRATION_BINS + 1)[1:-1])
+    count = np.clip(len(cases) // _CASES_A_BIN, 2, _MOST_BINS)
+    edges = np.quantile(cases.scores, np.linspace(0, 1, count + 1)[1:-1])
     bins = np.searchsorted(edges, cases.scores)
     members = (bins == number for number in np.unique(bins) if _are_probabilities(cases.scores))
     return Curves(

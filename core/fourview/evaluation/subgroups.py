@@ -49,7 +49,7 @@ def groupings(
     for column in dict.fromkeys([*(name for name in USUAL_COLUMNS if name in present), *named, *others]):
         of_exams, of_rows = (sheet.column(column) for sheet in sheets)
         groups = _name_groups(column, Counter(of_exams) + Counter(of_rows))
-        names = sorted(set(groups.values()), key=lambda name: (not name.startswith("under "), name))
+        names = sorted(set(groups.values()), key=_reading_order)
         if column in named and len(names) > _MOST_VALUES_IF_NAMED:
             raise FourviewError(
                 f"{column} has {len(names)} values; a subgroup column may have {_MOST_VALUES_IF_NAMED}"
@@ -77,6 +77,11 @@ def age_band(cell: str) -> str:
     if decade < 40:
         return "under 40"
     return f"{decade} to {decade + 9}" if decade < 70 else "70 and over"
+
+
+def _reading_order(name: str) -> tuple[bool, str]:
+    """Put "under 40" first, and "Room 2" before "Room 10"."""
+    return not name.startswith("under "), re.sub(r"\d+", lambda number: number[0].zfill(9), name) + name
 
 
 def _name_groups(column: str, cells: Counter[str]) -> dict[str, str]:
