@@ -52,17 +52,28 @@ class Truth:
 
     uid: str
     patient: str = "P"
-    images: dict = field(default_factory=dict)  # each exposure's last copy
     objects: list = field(default_factory=list)  # all that was acknowledged, with its exposure
-    rejected: set = field(default_factory=set)
     reports: list = field(default_factory=list)
     has_lost_files: bool = False  # by retention or damage, since they were last sent
     failing_since: float | None = None
     may_be_given_up: bool = False
     deleted_reports: int = 0
 
+    @property
+    def rejected(self):
+        return {uid for note, _ in self.objects for uid in note.rejects}
+
+    @property
+    def images(self):
+        """Each exposure's last copy, not counting those that were rejected as mislabelled."""
+        blurred = {uid for note, _ in self.objects if note.rejects_for_quality for uid in note.rejects}
+        void = self.rejected - blurred
+        ordered = sorted(self.objects, key=lambda pair: pair[0].sop_uid not in void)
+        return {number: image for image, number in ordered if number}
+
     def kept(self):
-        return {number: image for number, image in self.images.items() if image.sop_uid not in self.rejected}
+        rejected = self.rejected
+        return {number: image for number, image in self.images.items() if image.sop_uid not in rejected}
 
     def patients(self):
         return {image.patient_id for image in self.kept().values()}
@@ -128,10 +139,10 @@ class History(RuleBasedStateMachine):
         if len(self.studies[uid].exposures(view)) < 4:
             self._queue(uid, next(self.numbers), view=view, patient_id="STRANGER")
 
-    @rule(uid=STUDIES, which=WHICH)
-    def reject(self, uid, which):
+    @rule(uid=STUDIES, which=WHICH, for_quality=st.booleans())
+    def reject(self, uid, which, for_quality):
         for image, _ in self._pick([pair for pair in self.studies[uid].objects if pair[1]], which):
-            self._queue(uid, 0, rejects=(image.sop_uid,))
+            self._queue(uid, 0, rejects=(image.sop_uid,), rejects_for_quality=for_quality)
             self.arrive(1, -1)
 
     @rule(uid=st.sampled_from("ABC"))
@@ -225,9 +236,7 @@ class History(RuleBasedStateMachine):
             self.gateway.parts.services.actions.delete(uid, "test")
             self.studies[uid] = replace(
                 study,
-                images={},
                 objects=[],
-                rejected=set(),
                 has_lost_files=False,
                 deleted_reports=len(study.reports),
             )
@@ -355,9 +364,6 @@ class History(RuleBasedStateMachine):
         services.intake.accept(transfer, "test")
         if (image, number) not in self._last_of_each_uid(study):
             study.objects.append((image, number))
-            study.rejected.update(image.rejects)
-            if number:
-                study.images[number] = image
 
     def _last_of_each_uid(self, study):
         return list({image.sop_uid: (image, number) for image, number in study.objects}.values())

@@ -14,7 +14,7 @@ from tests.released.answers import ROUNDING, assert_holds, recorded
 from tests.released.observing import AT_REST, STORED, received_digests, wait_for_delivery
 from tests.support import service
 from tests.support.archives import storescp
-from tests.support.phantoms import rejection_note
+from tests.support.phantoms import corrected, rejection_note
 
 RECORDED = recorded("gateway")
 UIDS, STUDIES = RECORDED["uids"], RECORDED["studies"]
@@ -166,3 +166,19 @@ def test_retention_takes_only_the_images_of_delivered_studies(start):
     assert len(gateway.files()) == sum(
         len(spooled(name)) for name in ("waiting", "scored", "receiving", "set_aside")
     )
+
+
+def test_a_study_that_expires_after_the_upgrade_can_be_corrected_under_new_uids(start):
+    gateway = start(retention_hours=72, quiet_seconds=0.1, incomplete_seconds=0.1)
+    gateway.wait(UIDS["backfilled"], images_removed=True)
+    image = next(image for image in spooled("backfilled") if image.ImageLaterality == "L")
+    gateway.send(corrected(image, ImageLaterality="R", PatientOrientation=None))
+    study = gateway.wait(UIDS["backfilled"], state="reported", revision=2)
+    assert study["status"] == "not_scored" and any("corrected" in note for note in study["notes"])
+
+
+def test_a_study_that_had_expired_takes_a_merge_if_it_is_sent_whole(start):
+    gateway = start(quiet_seconds=0.1, incomplete_seconds=300)
+    moved = {"StudyInstanceUID": UIDS["expired"], "PatientID": "MERGED"}
+    study = gateway.wait(gateway.send(*(corrected(image, **moved) for image in spooled("backfilled"))))
+    assert (study["status"], study["patient_id"]) == ("scored", "MERGED")

@@ -2,6 +2,7 @@
 
 import errno
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from pydicom import Dataset
 
 from fourview.dicom.file import read_file, text
 from fourview.dicom.image import Identity, Image
-from fourview.dicom.kinds import read_kind, rejected_uids
+from fourview.dicom.kinds import read_kind, rejected_uids, rejects_for_quality
 from fourview.dicom.labels import read_label
 from fourview.errors import UnusableImageError, unreadable
 from fourview.types import View
@@ -44,9 +45,10 @@ def describe_header(
         with unreadable(_DAMAGED):
             image = _identify(path, header)
             if fault:
-                return image.failed(fault)
+                raise fault
             if rejects := rejected_uids(header):
-                return replace(image, rejects=rejects).skip("not_mammogram", "rejection note")
+                note = replace(image, rejects=rejects, rejects_for_quality=rejects_for_quality(header))
+                return note.skip("not_mammogram", "rejection note")
             kind = read_kind(header)
             label = read_label(header, listed_view)
             number = text(header, "InstanceNumber")
@@ -66,6 +68,9 @@ def describe_header(
                 instance_number=int(number) if number.isdecimal() else 0,
             )
     except UnusableImageError as error:
+        if error.cause in ("unreadable", "limit"):  # the result's notes are to name the view that is lost
+            with suppress(UnusableImageError), unreadable(_DAMAGED):
+                image = replace(image, view=read_label(header, listed_view).view)
         return image.failed(error)
 
 

@@ -49,7 +49,7 @@ class Decoded:
 
 @dataclass(frozen=True)
 class Image:
-    """Either `view` says where the image belongs, or `reason` says why it has no place."""
+    """`view` says where the image belongs, and `reason`, if there is one, why it is not used."""
 
     path: Path
     study_uid: str = ""
@@ -74,6 +74,7 @@ class Image:
     exposed_at: str = ""  # the Acquisition Time, as HHMMSS
     instance_number: int = 0
     rejects: tuple[str, ...] = ()  # the SOP UIDs that a rejection note names
+    rejects_for_quality: bool = False  # then it condemns their exposures, and not just those objects
     arrival: int = 0  # orders the copies of an image; 0 where the order is unknown
     decoded: Decoded | None = None
     unavailable: Fault | None = None  # why the file cannot be read at present
@@ -92,6 +93,12 @@ class Image:
         return self.cause != "not_mammogram" and (
             self.modality == "MG" or self.sop_class in _MAMMOGRAPHY_CLASSES
         )
+
+    @property
+    def is_other_view(self) -> bool:
+        """Return whether its header alone keeps it out of the views, as a correction's header may."""
+        is_relabelled = self.cause == "not_mammogram" and self.sop_class in _MAMMOGRAPHY_CLASSES
+        return is_relabelled or self.cause in ("view", "label")
 
     @property
     def is_partial(self) -> bool:

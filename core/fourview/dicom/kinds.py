@@ -36,7 +36,8 @@ _SLICES = re.compile(r"(TOMO|DBT).*(RECON|PROJ|SLICE|SLAB|PLANE)|TOMOSYNTHESIS I
 _TOMOSYNTHESIS_WORD = re.compile(r"TOMO|\b(DBT|BTO|3D|SLICES?|SLABS?)\b")
 _CAPTURE = re.compile(r"\b(CAD|SCREEN.?(SAVE|SHOT|CAPTURE))\b")
 _CAD_OUTPUT = re.compile(r"\bCAD.(MARK|RESULT|REPORT|OVERLAY|FINDING|OUTPUT|SUMMARY|SC\b)")
-_REJECTIONS = {"113001", "113037", "113038"}  # quality, patient safety, wrong worklist entry
+_FOR_QUALITY = "113001"
+_REJECTIONS = {_FOR_QUALITY, "113037", "113038"}  # also for patient safety, and for a wrong worklist entry
 
 
 def read_kind(header: Dataset) -> Kind | None:
@@ -84,9 +85,7 @@ def rejected_uids(header: Dataset) -> tuple[str, ...]:
     """Return the instances that a rejection note withdraws, and none for any other object."""
     if text(header, "SOPClassUID") != uid.KeyObjectSelectionDocumentStorage:
         return ()
-    if not any(
-        text(title, "CodeValue") in _REJECTIONS for title in values(header, "ConceptNameCodeSequence")
-    ):
+    if _REJECTIONS.isdisjoint(_titles(header)):
         return ()
     holders = values(header, "ContentSequence") + [
         series
@@ -95,6 +94,14 @@ def rejected_uids(header: Dataset) -> tuple[str, ...]:
     ]
     references = (item for holder in holders for item in values(holder, "ReferencedSOPSequence"))
     return tuple(sorted({text(item, "ReferencedSOPInstanceUID") for item in references}))
+
+
+def rejects_for_quality(header: Dataset) -> bool:
+    return _FOR_QUALITY in _titles(header)
+
+
+def _titles(header: Dataset) -> set[str]:
+    return {text(title, "CodeValue") for title in values(header, "ConceptNameCodeSequence")}
 
 
 def _check_pixel_module(header: Dataset) -> None:

@@ -86,14 +86,16 @@ class Exam:
 
 def compared_images(images: Sequence[Image], accepts: Collection[Kind]) -> list[Image]:
     """Return the images whose pixels matter: each may fill a view, or be a correction of one that does."""
-    viewed = {image.sop_uid for image in images if _may_fill_view(image, accepts)} - {""}
+    usable = [image for image in images if _may_fill_view(image, accepts)]
+    uids, classes = {image.sop_uid for image in usable} - {""}, {image.sop_class for image in usable}
 
     def may_correct(image: Image) -> bool:
-        is_other_view = image.cause in ("view", "label") and image.arrival > 0  # only if the order is known
-        return image.is_mammogram and (is_other_view or image.sop_uid in viewed)
+        if image.sop_uid in uids:
+            return image.is_mammogram and image.cause != "unreadable"
+        return image.is_other_view and image.sop_class in classes and image.arrival > 0  # in a known order
 
     found = (image for image in images if _may_fill_view(image, accepts) or may_correct(image))
-    ordered = sorted(found, key=lambda i: (not i.reason, i.arrival, _age_order(i)), reverse=True)
+    ordered = sorted(found, key=lambda i: (not i.reason, not i.kind, i.arrival, _age_order(i)), reverse=True)
     return ordered[:MAX_COMPARED]
 
 
@@ -101,7 +103,7 @@ def assemble(study_uid: str, images: Iterable[Image], accepts: Collection[Kind] 
     images = list(dict.fromkeys(images))
     rejected = {uid for image in images for uid in image.rejects}
     compared = {image.path for image in compared_images(images, accepts)}
-    groups = group_copies((_limit(image, compared, accepts) for image in images), rejected)
+    groups = group_copies([_limit(image, compared, accepts) for image in images], rejected)
     groups.sort(key=lambda group: (not group.current.is_partial, _age_order(group.current)), reverse=True)
 
     current = [_screen(group.current, rejected, accepts) for group in groups]
@@ -116,7 +118,7 @@ def assemble(study_uid: str, images: Iterable[Image], accepts: Collection[Kind] 
     notes += sorted({_turn_note(image) for stack in views.values() for image in stack} - {""})
     notes += sorted({note for group in groups for note in group.corrections()})
     notes += sorted({_loss_note(image) for image in current} - {""})
-    patients = _patients(current, compared)
+    patients = _patients(current, compared) or _patients(images, ())
     refusal = explain_conflict(patients)
     if any(image.cause == "temporary" for image in images):  # its header: it might be any view
         refusal = "a file of the study cannot be read at present"
@@ -171,7 +173,8 @@ def _apply_implant_rule(images: list[Image], accepted: bool) -> tuple[list[Image
 
 def _withhold_unavailable(images: list[Image]) -> list[Image]:
     """Leave a view empty while one of its images cannot be read: the lesion might be on that one."""
-    withheld = {image.view for image in images if image.unavailable and not image.reason}
+    missed = (image for image in images if image.unavailable and not image.reason)
+    withheld = {image.view for image in missed if not _is_given_up(image)}
 
     def judge(image: Image) -> Image:
         if image.reason:
@@ -221,17 +224,29 @@ def _turn_note(image: Image) -> str:
 
 
 def _loss_note(image: Image) -> str:
-    """Name the view of an image that would have been scored, had its pixels been sound and at hand."""
-    faults = image.damage, image.unavailable
-    if image.view and (image.cause == "unreadable" or (image.cause, image.reason) in faults):
+    """Name the view of an image that would have been scored, had it been sound and at hand."""
+    is_lost = image.cause == "unreadable" or (image.cause, image.reason) in (image.damage, image.unavailable)
+    is_too_large = image.cause == "limit" and not image.decoded
+    if image.view and (is_lost or is_too_large) and not _is_given_up(image):
         return f"an {image.view} image was not scored: {image.reason}"
+    if image.is_mammogram and image.cause == "unreadable":
+        return f"a mammogram, whose view cannot be told, was not scored: {image.reason}"
     return ""
+
+
+def _is_given_up(image: Image) -> bool:
+    """Return whether its file is gone for good, and other images are to stand in for it."""
+    return image.unavailable is not None and image.unavailable.cause == "replaced"
+
+
+def _can_be_corrected(image: Image) -> bool:
+    return not image.damage and (image.decoded is not None or not _is_given_up(image))
 
 
 def _patients(images: list[Image], compared: Collection[Path]) -> list[Image]:
     """Only an image that a later copy could correct can raise a conflict; others just lend a name."""
     mammograms = [image for image in images if image.is_mammogram]
     kept = [image for image in mammograms if image.cause != "rejected"]
-    if deciding := [image for image in kept if image.path in compared and not image.damage]:
+    if deciding := [image for image in kept if image.path in compared and _can_be_corrected(image)]:
         return find_patients(deciding)
     return sorted(kept or mammograms, key=lambda image: (bool(image.patient_id), image.arrival))[-1:]

@@ -15,12 +15,15 @@ from fourview.pixels.decode import NATIVE_SYNTAXES
 from fourview.pixels.isolation import Child
 from fourview.pixels.preprocess import PreprocessedView, load_view
 from fourview.pixels.settings import Preprocessing
+from fourview.system.threads import Turns
 from fourview.system.workload import core_count
 
 T = TypeVar("T")
 
 REMEMBERED_VIEWS = 256  # 100 MB at 640x640
 _MOST_WORKERS = 16
+_SPARE_CHILDREN = 6  # started only to get past images that hang their decoder
+_LONGEST_TURN = 2.0  # seconds, after which an image no longer counts as using a core
 
 
 class Loader:
@@ -34,8 +37,10 @@ class Loader:
     ) -> None:
         self.workers = min(workers or max(core_count(), 2), _MOST_WORKERS)
         self._isolate_all = isolate_all
-        self._threads = ThreadPoolExecutor(self.workers, "loader")
-        self._children = [Child(decode_seconds) for _ in range(self.workers)]
+        spares = _SPARE_CHILDREN if isolate_all and self.workers > 1 else 0
+        self._threads = ThreadPoolExecutor(self.workers + spares, "loader")
+        self._children = [Child(decode_seconds) for _ in range(self.workers + spares)]
+        self._cores = Turns(self.workers, _LONGEST_TURN)
         self._idle: LifoQueue[Child] = LifoQueue()
         for child in self._children:
             self._idle.put(child)
@@ -44,7 +49,7 @@ class Loader:
 
     def start_children(self) -> None:
         """Start the children now, so that the first study need not wait for them."""
-        for child in self._children:
+        for child in self._children[-self.workers :]:  # the queue hands these out first
             child.start()
 
     def view(self, path: Path, settings: Preprocessing) -> Future[PreprocessedView]:
@@ -80,13 +85,15 @@ class Loader:
         with unreadable("cannot read the file"):
             if not self._isolate_all and is_dicom(path) and read_file(path, 0).syntax in NATIVE_SYNTAXES:
                 return function(path, *arguments)
-        child = self._idle.get()
-        try:
-            return child.call(function, path, *arguments)
-        except OSError as error:
-            raise UnusableImageError("temporary", f"cannot start the decoder: {error.strerror}") from error
-        finally:
-            self._idle.put(child)
+        with self._cores.take():
+            child = self._idle.get()
+            try:
+                return child.call(function, path, *arguments)
+            except OSError as error:
+                reason = f"cannot start the decoder: {error.strerror}"
+                raise UnusableImageError("temporary", reason) from error
+            finally:
+                self._idle.put(child)
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)

@@ -10,7 +10,7 @@ import numpy as np
 from fourview.errors import UnusableImageError, unreadable
 from fourview.pixels import crop, pyramid
 from fourview.pixels.display import NO_VOI
-from fourview.pixels.fingerprint import fingerprint
+from fourview.pixels.fingerprint import fingerprint_of
 from fourview.pixels.orientation import Placement, lies_sideways, settle_flips
 from fourview.pixels.plausibility import check_polarity
 from fourview.pixels.settings import Preprocessing
@@ -62,7 +62,7 @@ def preprocess(source: Source, settings: Preprocessing) -> PreprocessedView:
         raise UnusableImageError("pixels", f"{source.shape[1]}x{source.shape[0]} is no size for a mammogram")
     wanted = settings.height * settings.width
     level = _level(_USUAL_BREAST_SHARE * math.prod(source.shape), wanted, source)
-    stored = source.brightness(level)
+    stored, fingerprint = source.brightness(level), fingerprint_of(source, level)
 
     transposed = source.orientation.transposed
     image, thumbnail = _with_thumbnail(stored, level, source.shape, transposed)
@@ -96,7 +96,7 @@ def preprocess(source: Source, settings: Preprocessing) -> PreprocessedView:
         mirrored=mirrored,
     )
     pixels = placement.flip(_enhance(view, settings)).copy()
-    return PreprocessedView(pixels, placement, source.voi, fingerprint(thumbnail), found.has_implant, doubt)
+    return PreprocessedView(pixels, placement, source.voi, fingerprint, found.has_implant, doubt)
 
 
 def _level(breast_pixels: float, wanted: int, source: Source) -> int:

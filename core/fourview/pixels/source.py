@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,7 @@ class Source:
     voi: str = NO_VOI
     orientation: Orientation = field(default_factory=Orientation)
     padding: Padding | None = None
+    stored: Callable[[int], Array] | None = None  # the values behind that brightness, at least as fine
 
 
 def open_source(path: Path) -> Source:
@@ -41,16 +43,19 @@ def _open_dicom(path: Path) -> Source:
     file = read_file(path)
     shape, display = read_shape(file.header), read_display(file.header)
     padding = display.padding
+    decoded = lru_cache(1)(partial(decode, file))
+
+    def stored(level: int) -> Array:
+        # Padding must have its brightness before pixels are averaged.
+        return decoded(0 if padding and (padding.is_bright or display.voi == NO_VOI) else level)
 
     def brightness(level: int) -> Array:
-        # Padding must have its brightness before pixels are averaged.
         if padding and display.voi == NO_VOI:
-            return _show_without_window(decode(file), display.table, padding, level)
-        if padding and padding.is_bright:
-            return halve(_look_up(display.table, decode(file)), level)
-        return _look_up(display.table, decode(file, level))
+            return _show_without_window(stored(level), display.table, padding, level)
+        shown = _look_up(display.table, stored(level))
+        return halve(shown, level) if padding and padding.is_bright else shown
 
-    return Source(shape, brightness, display.voi, read_orientation(file.header), padding)
+    return Source(shape, brightness, display.voi, read_orientation(file.header), padding, stored)
 
 
 def _show_without_window(stored: Array, table: Array, padding: Padding, level: int) -> Array:

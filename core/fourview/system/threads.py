@@ -1,5 +1,7 @@
 """Work on many items at once, in bounded memory."""
 
+import threading
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -27,3 +29,26 @@ def thread_pool(count: int) -> Iterator[ThreadPoolExecutor]:
         yield pool
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+class Turns:
+    """Lets `count` threads work at once. One that overstays `seconds` keeps no other waiting."""
+
+    def __init__(self, count: int, seconds: float) -> None:
+        self._count, self._seconds = count, seconds
+        self._ends: list[float] = []
+        self._changed = threading.Condition()
+        self._next = threading.Lock()  # held by the thread whose turn is next
+
+    @contextmanager
+    def take(self) -> Iterator[None]:
+        with self._next, self._changed:
+            while len(running := [end for end in self._ends if end > time.monotonic()]) >= self._count:
+                self._changed.wait(min(running) - time.monotonic())
+            self._ends.append(end := time.monotonic() + self._seconds)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._ends.remove(end)
+                self._changed.notify()

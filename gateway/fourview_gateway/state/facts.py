@@ -1,6 +1,7 @@
 """An object's facts: read from its header once, and stored in its row for every later step."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
@@ -24,6 +25,7 @@ REQUIRED_ATTRIBUTES = (
     *("StudyID", "StudyDate", "StudyTime", "ReferringPhysicianName"),
 )
 _COPIED_ATTRIBUTES = (*REQUIRED_ATTRIBUTES, "IssuerOfPatientID", "StudyDescription")
+_CHARACTER_SETS = re.compile(r"\\?(ISO|GB|UTF.?8)[A-Z0-9_ \\-]*")
 _LONGEST_VALUE = 1024
 _IMAGE = TypeAdapter(Image)
 
@@ -57,7 +59,9 @@ def read_attributes(header: Dataset) -> Attributes:
             found[keyword] = raw[:_LONGEST_VALUE].decode("latin-1")
     with suppress(UnusableImageError), unreadable("the character set"):
         if terms := header.get(CHARACTER_SET):
-            found[CHARACTER_SET] = "\\".join(terms) if isinstance(terms, MultiValue) else str(terms)
+            named = "\\".join(terms) if isinstance(terms, MultiValue) else str(terms)
+            if _CHARACTER_SETS.fullmatch(named):  # with any other, no report could be written
+                found[CHARACTER_SET] = named
     return found
 
 

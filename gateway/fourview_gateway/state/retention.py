@@ -11,15 +11,23 @@ from fourview_gateway.state.tables import AuditEvent, Study
 log = logging.getLogger(__name__)
 
 _BATCH = 20
+_RETRY_SECONDS = 600
 
 
 def remove_expired(database: Database, folder: Path, hours: float, now: float) -> int:
-    """Return how many studies lost their images. Facts, results and reports stay."""
-    expired = select(Study).where(Study.settled_at <= now - 3600 * hours).limit(_BATCH)
+    """Return how many studies were due to lose their images. Facts, results and reports stay."""
+    expired = (
+        select(Study).where(Study.settled_at <= now - 3600 * hours, Study.due_at.is_(None)).limit(_BATCH)
+    )
     with database.write() as session:
         studies = session.scalars(expired.with_for_update(skip_locked=True)).all()
         for study in studies:
-            remove_files(study, folder)  # first: it frees the room that the commit may need
+            try:
+                remove_files(study, folder)  # first: it frees the room that the commit may need
+            except OSError as error:
+                log.error("study %d: cannot remove an image: %s", study.id, error.strerror)
+                study.settled_at = now - 3600 * hours + _RETRY_SECONDS
+                continue
             study.settled_at = None
             session.add(AuditEvent(time=now, action="expired", actor="gateway", study_uid=study.uid))
             log.info("study %d: images removed", study.id)

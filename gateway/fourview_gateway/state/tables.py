@@ -66,7 +66,7 @@ class Study(Work):
     def settle(self, now: float) -> None:
         """Start the retention period, if nothing is left to do, to mend or to deliver."""
         if self.due_at is None and not self.error and all(row.due_at is None for row in self.deliveries):
-            self.settled_at = now
+            self.settled_at = self.settled_at or now
 
 
 class Instance(Table):

@@ -49,6 +49,10 @@ class LastRevision:
     complete: bool
     reported: bool
 
+    @property
+    def was_given_up(self) -> bool:
+        return not self.scored_files
+
 
 @dataclass(frozen=True)
 class Mishap:
@@ -81,7 +85,7 @@ class Decode:
 
 @dataclass(frozen=True)
 class Score:
-    pass
+    images: Sequence[Image]
 
 
 @dataclass(frozen=True)
@@ -142,8 +146,8 @@ def on_arrival(image: Image, state: str | None, count: int, contradicts: bool, n
 
     `contradicts` says that the study has another object of this UID, or another Patient ID.
     """
-    is_view = image.is_mammogram and (not image.reason or image.cause in ("view", "label"))
-    raises_doubt = is_view or bool(image.rejects) or contradicts
+    is_view = image.view is not None or (image.is_mammogram and image.cause == "unreadable")
+    raises_doubt = is_view or image.is_other_view or bool(image.rejects) or contradicts
     # A look at a study costs more with each object, so it waits for a pause, unless an exam may be complete.
     may_complete = raises_doubt and len(View) <= count <= _USUAL_OBJECTS
     due_at = now if may_complete else now + _SOON + count / 1000
@@ -160,10 +164,12 @@ def decide(study: StudyFacts, cards: Cards, timing: Timing, now: float) -> Decod
     if not any(image.is_mammogram for image in study.images):
         if not (revision and revision.reported):
             return Ignore("ignored", None, assemble(study.uid, study.images).selection(with_paths=False))
-    elif revision is None or study.in_doubt or study.rescore:
+    elif revision is None or _needs_review(study):
         return _review(study, cards, timing, now)
     if study.mishap:
-        return _retry("scored", study, study.mishap, timing, now)
+        return retry(study, study.mishap, timing, now)
+    if cards and (wanted := undecoded(study.images, accepted_kinds(cards))):
+        return Decode(wanted)  # of a migrated study, which has no fingerprints yet
 
     selection = revisions.with_new_objects(study.selection or revision.result, study.images)
     if revision.reported or _busy_until(study, revision.complete, timing, now):
@@ -176,40 +182,69 @@ def _review(study: StudyFacts, cards: Cards, timing: Timing, now: float) -> Deco
     """Decide whether the study needs a new result."""
     mishap = study.mishap if cards else Mishap("there is no model yet", engine_down=True)
     if mishap and (mishap.engine_down or not _gives_up(study, timing, now)):
-        return _retry("receiving", study, mishap, timing, now)
-    if not mishap and (images := undecoded(study.images, accepted_kinds(cards))):
-        return Decode(images)
+        return retry(study, mishap, timing, now)
+    if not mishap and (wanted := undecoded(study.images, accepted_kinds(cards))):
+        return Decode(wanted)
 
-    exam = assemble_for(study.uid, study.images, cards)
+    old = study.revision.result if study.revision else None
+    images = revisions.without_replaced_files(study.images, old, cards)
+    exam = assemble_for(study.uid, images, cards)
     trouble = mishap.reason if mishap else _temporary_fault(exam)
     if trouble and not _gives_up(study, timing, now):
-        return _retry("receiving", study, Mishap(trouble), timing, now)
+        return retry(study, Mishap(trouble), timing, now)
 
-    selection, until = exam.selection(with_paths=False), _busy_until(study, exam.complete, timing, now)
-    revision = study.revision
-    same_patient = revision is not None and revision.identity == identity_digest(exam.patients[0])
-    scored = study.scored
+    until, scored = _busy_until(study, exam.complete, timing, now), study.scored
+    standing = revisions.outlasts_retention(old, exam, images, cards) if old else None
     if mishap:
-        scored = Scored(unscored(selection, f"scoring keeps failing: {trouble}", is_demo(cards)), [])
-    elif revision and (standing := revisions.outlasts_retention(revision.result, exam, study.images, cards)):
-        has_files = any(image.view and not image.unavailable for image in study.images)
-        if same_patient and until and has_files:  # keep those: the rest may be on its way again
-            return Keep("receiving", until, standing, exam)
-        if same_patient:
-            return _keep(study, revision, standing, timing, now, exam)
+        reason = f"scoring keeps failing: {trouble}"
+        scored = Scored(unscored(exam.selection(with_paths=False), reason, is_demo(cards)), [])
+    elif standing:
         scored = Scored(standing, [])
-    elif revision and same_patient and not study.rescore and revision.scored_files == revisions.digest(exam):
-        return _keep(study, revision, selection, timing, now, exam)
 
+    if kept := _keep_if_right(study, exam, scored, standing, bool(trouble), timing, now):
+        return kept
     if until and not exam.complete:
         return Wait("receiving", until, exam)
-    if scored is None:
-        return Score()
-    if revision and same_patient and revisions.says_the_same(scored.result, revision.result):
-        was_given_up = not revision.scored_files
-        if was_given_up == bool(trouble):
-            return _keep(study, revision, selection, timing, now, exam, None if trouble else scored)
-    return Revise("scored", until or now, exam, scored, trouble or None)
+    return Revise("scored", until or now, exam, scored, trouble or None) if scored else Score(images)
+
+
+def _keep_if_right(
+    study: StudyFacts,
+    exam: Exam,
+    scored: Scored | None,
+    standing: Result | None,
+    gives_up: bool,
+    timing: Timing,
+    now: float,
+) -> Keep | None:
+    """Return None if the last revision will not do for this exam, or if that is not known yet."""
+    revision = study.revision
+    if revision is None or revision.identity != identity_digest(exam.patients[0]):
+        return None
+    if standing:
+        until = _busy_until(study, exam.complete, timing, now)
+        if (
+            until
+            and revision.reported
+            and any(image.view and not image.unavailable for image in study.images)
+        ):
+            return Keep("receiving", until, standing, exam)  # the rest may be on its way again
+        return _keep(study, revision, standing, timing, now, exam)
+    if scored:
+        is_right = gives_up == revision.was_given_up and revisions.says_the_same(
+            scored.result, revision.result
+        )
+    else:
+        is_unchanged = revision.scored_files == revisions.digest(exam) and revisions.covers(
+            exam, revision.result
+        )
+        is_right = is_unchanged and not study.rescore
+    selection = exam.selection(with_paths=False)
+    return (
+        _keep(study, revision, selection, timing, now, exam, None if gives_up else scored)
+        if is_right
+        else None
+    )
 
 
 def _keep(
@@ -228,8 +263,12 @@ def _keep(
     )
 
 
+def _needs_review(study: StudyFacts) -> bool:
+    return study.revision is None or study.in_doubt or study.rescore
+
+
 def _at_rest(revision: LastRevision) -> State:
-    return "reported" if revision.scored_files else "set_aside"
+    return "set_aside" if revision.was_given_up else "reported"
 
 
 def _busy_until(study: StudyFacts, complete: bool, timing: Timing, now: float) -> float | None:
@@ -240,7 +279,8 @@ def _busy_until(study: StudyFacts, complete: bool, timing: Timing, now: float) -
     return now + _SOON if study.arriving else None
 
 
-def _retry(state: State, study: StudyFacts, mishap: Mishap, timing: Timing, now: float) -> Retry:
+def retry(study: StudyFacts, mishap: Mishap, timing: Timing, now: float) -> Retry:
+    state: State = "receiving" if _needs_review(study) else "scored"
     if mishap.engine_down:
         return Retry(state, now + _SOON, mishap.reason, counts=False)
     pause = back_off(study.failures + 1, timing.longest_retry_seconds)

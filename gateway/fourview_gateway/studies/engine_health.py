@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import monotonic
 
-from fourview.errors import EngineError, EngineUnavailableError, FourviewError
+from fourview.errors import EngineError, FourviewError
 from fourview.models.engine import Cards, Engine
 from fourview.models.scoring import is_demo
 from fourview_gateway.monitoring.logs import safe_text
@@ -72,10 +72,10 @@ class EngineHealth:
     def succeeded(self) -> None:
         self._known_at = monotonic()
 
-    def explains(self, error: EngineError, cards: Cards) -> bool:
-        """Return whether the engine is to blame for the error, and not the study that met it."""
-        is_down = self.probe(afresh=True) is not None
-        return is_down or isinstance(error, EngineUnavailableError) or cards != self.engine.cards
+    def is_to_blame(self, cards: Cards) -> bool:
+        """Return whether the engine is to blame for a failed inference, and not the study."""
+        is_down = self.probe(afresh=True) is not None or bool(self._probe and self._probe.is_alive())
+        return is_down or cards != self.engine.cards
 
     @contextmanager
     def _request(self) -> Iterator[None]:

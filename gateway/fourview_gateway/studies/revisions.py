@@ -6,15 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from fourview.dicom.image import Image
+from fourview.dicom.image import Fault, Image
 from fourview.exams.exam import Exam
 from fourview.models.engine import Cards
 from fourview.models.parity import drift
 from fourview.models.scoring import assemble_for
 from fourview.result import Result, Selection, SkippedImage
-from fourview.types import Side
+from fourview.types import Side, View
 from fourview_gateway.state.facts import REMOVED
 
+_NOT_SENT_AGAIN = Fault("replaced", "removed by retention, and not sent again")
 _LATE = "arrived after retention had removed the study's other images; send the whole study again"
 
 
@@ -54,11 +55,24 @@ def says_the_same(new: Result, old: Result) -> bool:
     return summary(new) == summary(old) and drift(*logits) <= 1
 
 
+def covers(exam: Exam, result: Result) -> bool:
+    """Return whether each view has as many images now as that result saw."""
+    return all(len(exam.views.get(view, ())) >= len(used) for view, used in result.views.items())
+
+
+def without_replaced_files(images: Sequence[Image], old: Result | None, cards: Cards) -> Sequence[Image]:
+    """Return the images, so marked that removed ones empty no view if the study has come again whole."""
+    if old is None or not any(image.unavailable == REMOVED for image in images):
+        return images
+    marked = [replace(i, unavailable=_NOT_SENT_AGAIN) if i.unavailable == REMOVED else i for i in images]
+    exam = assemble_for(old.study_uid, marked, cards)
+    return marked if len(exam.views) == len(View) and covers(exam, old) else images
+
+
 def outlasts_retention(old: Result, exam: Exam, images: Sequence[Image], cards: Cards) -> Result | None:
     """Return the old result, with today's notes, if it is still true and saw images that are gone now."""
-    covers_more = any(len(exam.views.get(view, ())) < len(used) for view, used in old.views.items())
     was_scored = any(breast.score is not None for breast in old.breasts.values())
-    if not (covers_more and was_scored and any(image.unavailable == REMOVED for image in exam.skipped)):
+    if covers(exam, old) or not (was_scored and any(image.unavailable == REMOVED for image in images)):
         return None
 
     whole = assemble_for(exam.study_uid, [replace(image, unavailable=None) for image in images], cards)

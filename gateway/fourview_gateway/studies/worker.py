@@ -36,6 +36,7 @@ from fourview_gateway.studies.decide import (
     Score,
     StudyFacts,
     decide,
+    retry,
 )
 from fourview_gateway.studies.engine_health import EngineHealth
 from fourview_gateway.studies.rows import read_study, write_outcome
@@ -85,10 +86,12 @@ class StudyWorker:
                 if isinstance(decision, Outcome):
                     break
                 study = self._step(row, study, decision, cards)
-            except Exception as error:
-                if study.mishap:
-                    raise  # the lease runs out, and the study is tried again
-                study = replace(study, mishap=self._mishap(error, cards))
+            except Exception as error:  # noqa: BLE001  (one study must not stop the others)
+                mishap = self._mishap(error, cards)
+                if study.mishap:  # not even giving up has worked
+                    decision, report = retry(study, mishap, self.settings, self.clock()), None
+                    break
+                study = replace(study, mishap=mishap)
 
         learnt = [
             new for old, new in zip(stored.images, study.images, strict=True) if new.decoded != old.decoded
@@ -104,8 +107,8 @@ class StudyWorker:
                 images, _ = decode_images(study.images, step.images, settings, self.loader)
             return replace(study, images=_blame_the_disk(row, study.images, images))
 
-        prepared = prepare_for(study.uid, study.images, cards, self.loader)
-        images = _blame_the_disk(row, study.images, prepared.images)
+        prepared = prepare_for(study.uid, step.images, cards, self.loader)
+        images = _blame_the_disk(row, step.images, prepared.images)
         if images != list(prepared.images):
             return replace(study, images=images)
         with self.metrics.stage("inference"), self.health.scoring(cards):
@@ -115,7 +118,7 @@ class StudyWorker:
         return replace(study, images=images, scored=scored)
 
     def _mishap(self, error: Exception, cards: Cards) -> Mishap:
-        return Mishap(safe_text(error), isinstance(error, EngineError) and self.health.explains(error, cards))
+        return Mishap(safe_text(error), isinstance(error, EngineError) and self.health.is_to_blame(cards))
 
     def _write_report(self, row: Study, study: StudyFacts, decision: Report) -> EncodedReport:
         revision, sheet = row.revisions[-1], None

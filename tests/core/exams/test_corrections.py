@@ -40,10 +40,12 @@ def test_a_copy_that_fills_no_view_takes_the_image_out_of_its_view():
     assert exam.missing(View.LCC.side) == ["LCC"]
 
 
-def test_a_rejection_counts_for_the_last_copy_alone():
+def test_only_a_rejection_for_quality_condemns_the_earlier_copies_too():
     study = [*FOUR, later(FOUR[0])]
     assert uids(assemble("1", [*study, Image(Path("note"), rejects=("LCC",))]))["LCC"] == ["new"]
-    assert "LCC" not in assemble("1", [*study, Image(Path("note"), rejects=("new",))]).views
+    blurred = Image(Path("note"), rejects=("new",), rejects_for_quality=True)
+    assert "LCC" not in assemble("1", [*study, blurred]).views
+    assert uids(assemble("1", [*study, replace(blurred, rejects_for_quality=False)])) == WHOLE
 
 
 @pytest.mark.parametrize("change", [{"decoded": picture(9)}, {"exposed_at": "100130"}])

@@ -31,7 +31,17 @@ def fingerprint(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "form", ["mirrored", "turned", "transposed", "monochrome1", "8-bits", "jpeg-extended", "jpeg-2000"]
+    "form",
+    [
+        "mirrored",
+        "turned",
+        "transposed",
+        "monochrome1",
+        "signed",
+        "8-bits",
+        "jpeg-extended",
+        "jpeg-2000",
+    ],
 )
 def test_every_form_of_an_exposure_is_the_same_picture(pixels, fingerprint, form):
     assert is_same_picture(fingerprint(pixels), fingerprint(pixels, form))

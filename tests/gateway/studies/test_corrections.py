@@ -3,7 +3,7 @@
 import io
 
 import pytest
-from pydicom import dcmread
+from pydicom import dcmread, uid
 
 from fourview_gateway.outbound.report import read_scores
 from fourview_training.data.mammogram import Visit
@@ -168,3 +168,56 @@ def test_a_rejection_of_the_wrong_copies_leaves_the_corrected_ones(gateway):
     gateway.send(rejection_note(*images, title="113037"), *(corrected(i, PatientID="RIGHT") for i in images))
     study = gateway.settled(before["study_uid"])
     assert (scores(study), study["patient_id"]) == (scores(before), "RIGHT")
+
+
+def test_a_correction_that_also_changes_the_window(pacs, gateway, first_send):
+    images = list(exam("R").values())
+    before, stored = first_send(images)
+    changes = ({"ImageLaterality": other_side(image), "WindowWidth": "3000"} for image in images)
+    pacs.send(gateway, *(pacs.modify_instance(s, **tags) for s, tags in zip(stored, changes, strict=True)))
+    study = gateway.settled(before["study_uid"])
+    assert [len(stack) for stack in study["views"].values()] == [1, 1, 1, 1] and scores(study)["R"] < 0.5
+
+
+@pytest.mark.parametrize(
+    ("stored_as", "correction"),
+    [
+        ({"SOPClassUID": uid.ComputedRadiographyImageStorage, "Modality": "CR"}, {"ViewPosition": "XCCL"}),
+        ({}, {"QualityControlImage": "YES"}),
+    ],
+)
+def test_a_correction_to_what_is_no_mammogram_takes_the_image_out(gateway, stored_as, correction):
+    images = [changed(image, ViewCodeSequence=None, **stored_as) for image in exam().values()]
+    wrong = changed(retake(images[0], "L"), ViewCodeSequence=None, **stored_as)
+    assert flagged(gateway.settled(gateway.send(*images, wrong))) == "L"
+    study = gateway.settled(gateway.send(corrected(wrong, **correction)))
+    assert (study["status"], flagged(study)) == ("scored", "")
+
+
+def test_a_study_that_turns_out_to_be_quality_control_has_its_scores_withdrawn(gateway, archive):
+    images = exam("L").values()
+    gateway.settled(gateway.send(*images))
+    gateway.settled(gateway.send(*(changed(image, QualityControlImage="YES") for image in images)))
+    assert (read_scores(archive.reports[-1]), archive.reports[-1].PatientID) == (NO_SCORES, "SECRET-ID")
+
+
+def test_a_workstations_capture_of_an_image_corrects_nothing(gateway):
+    images = exam("L")
+    unlabelled = {"ViewCodeSequence": None, "ViewPosition": None}
+    capture = corrected(images["LCC"], SOPClassUID=uid.SecondaryCaptureImageStorage, **unlabelled)
+    assert flagged(gateway.settled(gateway.send(*images.values(), capture))) == "L"
+
+
+def test_rejecting_a_wrong_merge_brings_the_originals_back(gateway, archive):
+    images = list(exam("L").values())
+    before = gateway.settled(gateway.send(*images))
+    gateway.settled(gateway.send(*(wrong := [corrected(image, PatientID="WRONG") for image in images])))
+    gateway.settled(gateway.send(rejection_note(*wrong, title="113037")))
+    assert (archive.reports[-1].PatientID, read_scores(archive.reports[-1])) == ("SECRET-ID", scores(before))
+
+
+def test_a_result_that_was_renamed_after_retention_can_still_be_withdrawn(gateway):
+    images = exam()
+    gateway.settled(gateway.send(*images.values(), lesion := retake(images["LCC"], "L")), 73 * HOUR)
+    assert flagged(gateway.settled(gateway.send(corrected(images["RCC"], PatientName="Right^Name")))) == "L"
+    assert scores(gateway.settled(gateway.send(rejection_note(lesion)))) == NO_SCORES

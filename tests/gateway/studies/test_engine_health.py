@@ -19,7 +19,9 @@ class Hanging(Faulty):
         if not self.answering.is_set():
             self.asked.set()
             assert self.answering.wait(60)
+            self.down = True
             raise EngineUnavailableError("deadline exceeded")
+        super().check()
 
 
 def test_a_hung_engine_shows_at_once_and_counts_against_no_study(start, engine, monkeypatch):
@@ -37,5 +39,6 @@ def test_a_hung_engine_shows_at_once_and_counts_against_no_study(start, engine, 
     hanging.answering.set()
     working.join()
     assert gateway.study(study_uid)["error"] is None
+    hanging.down = False
     gateway.services.health.probe(afresh=True)
     assert gateway.settled(study_uid)["status"] == "scored"

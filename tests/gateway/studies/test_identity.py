@@ -97,3 +97,11 @@ def test_a_uid_with_two_values_ends_in_a_report(gateway, archive, keyword, tmp_p
     assert gateway.http.post("/dicom-web/studies", headers=headers, content=body).status_code == 200
     gateway.run()
     assert None not in read_scores(archive.reports[0]).values()
+
+
+def test_a_character_set_that_no_text_can_be_written_in_ends_in_a_report(gateway, archive, tmp_path):
+    paths = save([changed(image, SpecificCharacterSet="ABCD") for image in exam().values()], tmp_path)
+    headers, body = stow_request(*(path.read_bytes().replace(b"ABCD", b"hex ") for path in paths))
+    gateway.http.post("/dicom-web/studies", headers=headers, content=body).raise_for_status()
+    gateway.run()
+    assert len(archive.reports) == 1

@@ -1,13 +1,16 @@
 """What is only about the moment is tried again, and never taken for a fact about an image."""
 
 import errno
+import os
 import signal
 import sqlite3
+from pathlib import Path
 
 import psutil
 import pytest
 from sqlalchemy import event
 
+from fourview.errors import EngineUnavailableError
 from fourview.pixels.loader import Loader
 from fourview_gateway.outbound.report import read_scores
 from fourview_gateway.studies import worker
@@ -185,3 +188,37 @@ def test_the_images_of_a_deleted_database_are_reported_and_then_expire(start, ar
     study = (gateway := start()).settled(study_uid, 73 * HOUR)
     assert (flagged(study), len(archive.reports), gateway.files()) == ("L", 1, [])
     assert "the database knows nothing of 4 stored files" in caplog.text
+
+
+def test_a_damaged_header_names_its_view_and_replaces_no_sound_copy(gateway):
+    images = exam("L")
+    before = gateway.settled(gateway.send(*images.values()))
+    study = gateway.settled(
+        gateway.send(changed(images["LCC"], Rows=None), changed(retake(images["RCC"]), Rows=None))
+    )
+    assert scores(study) == scores(before)
+    assert [note[:28] for note in study["notes"]] == [
+        "an LCC image was not scored:",
+        "an RCC image was not scored:",
+    ]
+
+
+def test_a_study_that_alone_misses_the_engines_deadline_ends_in_a_report(start, engine, archive, monkeypatch):
+    def too_slow(*_):
+        raise EngineUnavailableError("deadline exceeded")
+
+    gateway = start(faulty := Faulty(engine), give_up_hours=0.1)
+    monkeypatch.setattr(faulty, "_run", too_slow)
+    assert gateway.settled(gateway.send(*exam().values()))["state"] == "set_aside" and archive.reports
+
+
+def test_images_that_hang_their_decoders_hold_up_no_other(tmp_path):
+    hanging = [tmp_path / str(number) for number in range(4)]
+    with Loader(workers=2, decode_seconds=50, isolate_all=True) as loader:
+        for path in hanging:
+            os.mkfifo(path)  # reading it waits for a writer
+        stuck = [loader.submit(Path.read_bytes, path) for path in hanging]
+        assert loader.submit(Path.exists, tmp_path).result()
+        assert not any(future.done() for future in stuck)
+        for path in hanging:
+            path.write_bytes(b"")

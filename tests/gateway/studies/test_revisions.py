@@ -8,7 +8,7 @@ from pydicom import dcmread
 from fourview.types import View
 from fourview_gateway.outbound.report import read_scores
 from tests.support.forms import write_form
-from tests.support.phantoms import changed, dose_report, exam, rejection_note, retake
+from tests.support.phantoms import changed, corrected, dose_report, exam, rejection_note, retake
 from tests.support.results import NO_SCORES, flagged, predecessors, scores, used
 from tests.support.stepped import HOUR
 
@@ -180,3 +180,25 @@ def test_part_of_a_study_sent_again_after_retention_does_not_replace_its_result(
     before = gateway.settled(gateway.send(retake(images["LCC"], "L"), *images.values()))
     assert before["images_removed"] and flagged(before) == "L"
     assert gateway.settled(gateway.send(*images.values()))["breasts"] == before["breasts"]
+
+
+def test_a_study_sent_again_after_retention_with_one_image_replaced_is_scored(start):
+    gateway, (lcc, *rest) = start(retention_hours=0), exam().values()
+    gateway.settled(gateway.send(lcc, *rest))
+    study = gateway.settled(gateway.send(retake(lcc, "L"), *rest))
+    assert flagged(study) == "L" and "not sent again" in study["skipped"][0]["reason"]
+
+
+def test_after_retention_an_earlier_copy_stands_in_for_an_equal_later_one(start):
+    gateway, images = start(retention_hours=0), list(exam().values())
+    gateway.settled(gateway.send(*images, *map(corrected, images)))
+    assert flagged(gateway.settled(gateway.send(*images, retake(images[0], "L")))) == "L"
+
+
+def test_a_file_that_cannot_be_removed_stops_no_other_removal(start):
+    gateway = start()
+    stuck = gateway.settled(gateway.send(*exam().values()))["study_uid"]
+    (path := gateway.files()[0]).unlink()
+    path.mkdir()
+    other = gateway.settled(gateway.send(*exam().values()), 73 * HOUR)
+    assert other["images_removed"] and not start().study(stuck)["images_removed"]

@@ -68,38 +68,47 @@ def _convert_study(study: Any) -> None:
         last_report = dcmread(io.BytesIO(issued.report))
         _add_issued(study.uid, issued.number, str(last_report.SeriesInstanceUID), issued.report_uid)
 
-    identities = _convert_instances(study, last_report)
+    images = _convert_instances(study, last_report)
+    has_mammogram = any(image.is_mammogram for image in images.values())
     for row in revisions:
-        identity = identities[row.identity_file]
+        identity = identity_digest(images[row.identity_file])
         _run("UPDATE revisions SET identity = :identity WHERE id = :id", id=row.id, identity=identity)
-    for row in revisions[:-1]:
-        _run(
-            "UPDATE deliveries SET due_at = NULL, error = :why WHERE revision_id = :id AND due_at > 0",
-            id=row.id,
-            why=f"replaced by revision {revisions[-1].number}",
-        )
+        if row != revisions[-1]:
+            _cancel_deliveries(row.id, f"replaced by revision {revisions[-1].number}")
+        elif not has_mammogram:
+            _cancel_deliveries(row.id, "the study holds no mammogram")
 
     shown = json.loads(study.selection)
     is_in_revision = revisions and shown == json.loads(revisions[-1].result)
-    lacks_report = not (revisions and revisions[-1].report_uid)  # format 1 could set such a study aside
     _run(
-        "UPDATE studies SET selection = :selection, arrivals = :arrivals, in_doubt = :in_doubt,"
-        " due_at = :due_at WHERE id = :id",
+        "UPDATE studies SET selection = :selection, arrivals = :arrivals, in_doubt = :doubt WHERE id = :id",
         id=study.id,
         selection="" if is_in_revision else json.dumps({name: shown[name] for name in _SELECTION}),
-        arrivals=len(identities),
-        in_doubt=study.state == "receiving",
-        due_at=study.due_at or (study.last_image_at if lacks_report else None),
+        arrivals=len(images),
+        doubt=study.state == "receiving",
     )
+    # A study with files needs their fingerprints before retention. One set aside may lack its report.
+    has_files = _run("SELECT 1 FROM instances WHERE study_id = :id AND NOT removed", id=study.id).first()
+    if study.due_at is None and has_files:
+        _run(
+            "UPDATE studies SET due_at = last_image_at, backfill = :yes WHERE id = :id", id=study.id, yes=True
+        )
 
 
-def _convert_instances(study: Any, last_report: Dataset) -> dict[str, str]:
-    """Add each object's patient from its file or, after retention, from the report. Return their digests."""
+def _cancel_deliveries(revision_id: int, why: str) -> None:
+    cancel = (
+        "UPDATE deliveries SET due_at = NULL, error = :why WHERE revision_id = :id AND due_at IS NOT NULL"
+    )
+    _run(cancel, id=revision_id, why=why)
+
+
+def _convert_instances(study: Any, last_report: Dataset) -> dict[str, Image]:
+    """Add each object's patient from its file or, after retention, from the report. Return them by file."""
 
     def read(header: Dataset) -> tuple[Attributes, Image]:
         return read_attributes(header), describe_header(Path(), header)
 
-    reported, digests = read(last_report), {}
+    reported, images = read(last_report), {}
     for row in _run("SELECT * FROM instances WHERE study_id = :id", id=study.id).all():
         image, path = parse_image(row.facts), context.config.attributes["folder"] / "images" / row.file
         attributes: Attributes = {}
@@ -117,8 +126,8 @@ def _convert_instances(study: Any, last_report: Dataset) -> dict[str, str]:
             facts=dump_image(image),
             attributes=json.dumps(attributes),
         )
-        digests[row.file] = identity_digest(image)
-    return digests
+        images[row.file] = image
+    return images
 
 
 def _number_deleted_studies() -> None:
