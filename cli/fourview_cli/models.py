@@ -4,12 +4,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
+from fourview_cli.calibrate import calibrate
 from fourview_cli.options import Json, RequiredRepository
 
 if TYPE_CHECKING:
     from fourview.models.listing import ListedVersion
 
-app = Typer(no_args_is_help=True, help="List, add and promote models.")
+app = Typer(no_args_is_help=True, help="List, add, calibrate and promote models.")
+app.command()(calibrate)
 
 Name = Annotated[str, Argument(help="The model's name.", show_default=False)]
 

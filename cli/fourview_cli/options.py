@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -18,6 +19,10 @@ Repository = Annotated[Path | None, Option(envvar="FOURVIEW_REPOSITORY", help="T
 RequiredRepository = Annotated[Path, Option(envvar="FOURVIEW_REPOSITORY", help="The model repository.")]
 Shadow = Annotated[bool, Option("--shadow", help="Run it beside the live models, and deliver nothing of it.")]
 Overrides = Annotated[list[str] | None, Option("--set", help="KEY=VALUE, over the recipe.")]
+Outcomes = Annotated[Path, Option(help="A CSV or Excel sheet: one row a breast, an exam or a patient.")]
+CompleteUntil = Annotated[
+    datetime | None, Option(formats=["%Y-%m-%d"], help="Leave out exams whose follow-up ends after this day.")
+]
 UnlistedNegative = Annotated[
     bool, Option("--unlisted-negative", help="An exam or breast that the sheet does not list has no cancer.")
 ]

@@ -1,14 +1,13 @@
 """Define `fourview validate`, which judges scores against a site's own outcomes."""
 
 from collections.abc import Sequence
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from fourview.errors import FourviewError
-from fourview_cli.options import DateOrder, FollowUpMonths, Json, UnlistedNegative
+from fourview_cli.options import CompleteUntil, DateOrder, FollowUpMonths, Json, Outcomes, UnlistedNegative
 
 if TYPE_CHECKING:
     from fourview.evaluation.validation import Validation
@@ -18,14 +17,11 @@ def validate(
     scores: Annotated[
         list[Path], Argument(help="Files from `fourview score -o`, or the gateway's CSV.", show_default=False)
     ],
-    outcomes: Annotated[Path, Option(help="A CSV or Excel sheet: one row a breast, an exam or a patient.")],
+    outcomes: Outcomes,
     out: Annotated[Path, Option(help="The folder for the report.")],
     unlisted_negative: UnlistedNegative = False,
     follow_up_months: FollowUpMonths = 12,
-    complete_until: Annotated[
-        datetime | None,
-        Option(formats=["%Y-%m-%d"], help="Leave out exams whose follow-up ends after this day."),
-    ] = None,
+    complete_until: CompleteUntil = None,
     date_order: DateOrder = None,
     by: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Also give the figures by this column.")

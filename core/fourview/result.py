@@ -30,6 +30,9 @@ class BreastScore(Frozen):
     percentile: float | None = None
     calibrated: bool = False
     prevalence: float | None = None  # of cancer, in the data that the score was calibrated on
+    probability: float | None = Field(
+        None, exclude_if=_is_none
+    )  # the score, if calibrated on a site's screens
 
 
 class UsedImage(Frozen):

@@ -85,7 +85,7 @@ def read_scores(
     if not sheet or sheet.columns.keys().isdisjoint(_SCORE_COLUMNS):
         raise FourviewError(f"{sheet.name} has no scores")
     _refuse_repeats(sheet)
-    scores = np.array([sheet.parse(column, _read_score, np.nan) for column in _SCORE_COLUMNS]).T
+    scores = np.array([sheet.parse(column, read_score, np.nan) for column in _SCORE_COLUMNS]).T
     if threshold is None:
         read_flag = partial(meaning_of, meanings={**YES_OR_NO, **dict.fromkeys(UNKNOWN_WORDS, np.nan)})
         columns = ("left_flagged", "right_flagged", "flagged")
@@ -142,7 +142,7 @@ def _json_rows(path: Path) -> Iterator[dict[str, object]]:
             yield row
 
 
-def _read_score(cell: str) -> float:
+def read_score(cell: str) -> float:
     try:
         if math.isfinite(score := float(normalize("NFKC", cell).replace(",", "."))):
             return score

@@ -101,7 +101,7 @@ def _validate(
         demo=joined.scores.is_demo,
         models=joined.scores.models,
         warnings=list(_warnings(joined, flow, per_exam)),
-        labelling=_describe_labelling(joined),
+        labelling=describe_labelling(joined),
         targets=targets,
         flow=flow,
         per_exam=per_exam,
@@ -150,7 +150,8 @@ def _warnings(joined: Joined, flow: Flow, per_exam: Figures) -> Iterator[str]:
         yield "Some scores have no flag, so there are no figures at the threshold; give --threshold."
 
 
-def _describe_labelling(joined: Joined) -> str:
+def describe_labelling(joined: Joined) -> str:
+    """Return how the labels were made, in words."""
     sheet, rules = joined.outcomes.sheet, joined.outcomes.rules
     keys = [
         key for key in (*KEYS, "study_date") if key in sheet.columns and any(joined.scores.sheet.column(key))

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
 import numpy as np
-from pydantic import AfterValidator, ValidationError, model_validator
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from fourview.errors import FourviewError, explain
+from fourview.models.calibration import Calibration, Scaling
 from fourview.pixels.settings import Preprocessing
 from fourview.pixels.version import PREPROCESSING_VERSION
 from fourview.types import Frozen, Kind
@@ -58,7 +59,8 @@ class Card(Frozen):
     calibrated: bool = False
     threshold: float | None = None  # a score at or above it is flagged
     prevalence: float | None = None
-    score_percentiles: tuple[float, ...] = ()  # the 0th to the 100th, on the validation data
+    score_percentiles: tuple[float, ...] = ()  # the 0th to the 100th, on the validation or calibration data
+    calibration: Calibration | None = Field(None, exclude_if=lambda value: value is None)  # at a site
     precisions: tuple[Precision, ...] = ()  # those that passed the parity gate
     output_shapes: Mapping[str, tuple[int, ...]] = {}  # `logit`, and perhaps `heatmap` and `features`
     features_by_view: bool = False  # whether a breast's features are its CC view's, and then its MLO view's
@@ -81,6 +83,20 @@ class Card(Frozen):
     def input_shape(self) -> tuple[int, int, int]:
         """Return the views, height and width of one exam."""
         return 4 if self.takes == "exam" else 2, self.preprocessing.height, self.preprocessing.width
+
+    @property
+    def weights_version(self) -> str:
+        """Return the version that brought these weights. A calibration does not change them."""
+        return self.calibration.weights_version if self.calibration else self.version
+
+    @property
+    def scaling(self) -> Scaling:
+        return self.calibration.scaling if self.calibration else Scaling()
+
+    @property
+    def gives_probability(self) -> bool:
+        """Return whether a score is a probability of cancer in a site's own screening population."""
+        return bool(self.calibration and self.calibration.gives_probability)
 
     def percentile(self, score: float) -> float | None:
         """Return the score's rank among the validation scores, which can be compared across models."""

@@ -154,6 +154,7 @@ def _breast(card: Card, logit: float, runtime: str | None) -> BreastScore:
         percentile=card.percentile(probability),
         calibrated=card.calibrated,
         prevalence=card.prevalence if card.calibrated else None,
+        probability=probability if card.gives_probability else None,
     )
 
 

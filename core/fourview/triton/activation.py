@@ -11,6 +11,7 @@ from fourview.models.card import Card
 from fourview.models.checksums import record_checksums
 from fourview.models.failures import remembered_failure
 from fourview.models.lineup import read_lineup
+from fourview.models.listing import ListedRole
 from fourview.models.repository import (
     CONFIG_FILE,
     active_version,
@@ -30,17 +31,26 @@ def add_version(repository: Path, graphs: Path, card: Card, shadow: bool = False
     The folder must lie on the repository's file system. The version becomes live, or else the model's shadow.
     """
     with _locked(repository) as roles:
-        number = max((int(folder.name) for folder in versions(repository, card.model)), default=0) + 1
-        card = Card.model_validate(dict(card) | {"format": 2, "version": str(number)})
-        card.save(graphs)
-        record_checksums(graphs)
-        (repository / card.model).mkdir(exist_ok=True)
-        version = graphs.rename(repository / card.model / card.version)
-        if not shadow:
-            return _make_live(version, roles)
-        roles.shadows[card.model] = number
-        roles.save(repository)
-        return card
+        version = _move_in(repository, graphs, card)
+        return _make_shadow(version, roles) if shadow else _make_live(version, roles)
+
+
+def add_successor(
+    repository: Path, graphs: Path, card: Card, predecessor: int, shadow: bool = False
+) -> tuple[Card, ListedRole | None]:
+    """Add a version as `add_version` does, but in its predecessor's role, unless it is to be the shadow."""
+    with _locked(repository) as roles:
+        model = card.model
+        is_active = model in live_models(repository) and active_version(repository, model).name == str(
+            predecessor
+        )
+        version = _move_in(repository, graphs, card)
+        if shadow or (roles.shadows.get(model) == predecessor and not is_active):
+            return _make_shadow(version, roles), "shadow"
+        if not is_active:
+            return Card.load(version), None
+        standby = model in roles.replaced_by
+        return _make_live(version, roles, standby=standby), "standby" if standby else "live"
 
 
 def promote(
@@ -52,17 +62,19 @@ def promote(
     does so unless it is live already.
     """
     with _locked(repository) as roles:
-        _require_model(repository, model)
+        require_model(repository, model)
         live = read_lineup(repository).live
         if number is None and model not in roles.shadows and model in live and not take_over:
             raise FourviewError(f"{model} is live already, and has no shadow; see --version and --take-over")
         if number is None:
             number = roles.shadows.get(model) or next(iter(roles.history.get(model, ())), None)
-            chosen = _find(repository, model, number) if number else _active_or_newest(repository, model)
+            chosen = (
+                find_version(repository, model, number) if number else _active_or_newest(repository, model)
+            )
             if reason := _fault(chosen):
                 raise FourviewError(f"{reason}; to try it again, give --version {chosen.name}")
         else:
-            chosen = _find(repository, model, number)
+            chosen = find_version(repository, model, number)
         card, replaced = open_version(chosen), []
         if take_over or (take_over is None and model not in live):
             replaced = [name for name, other in live.items() if name != model and other.rank <= card.rank]
@@ -76,9 +88,9 @@ def roll_back(repository: Path, model: str, number: int | None = None) -> list[C
     A model that has none gives way to those that it took over from. Return the cards that become live.
     """
     with _locked(repository) as roles:
-        _require_model(repository, model)
+        require_model(repository, model)
         if number is not None:
-            return [_make_live(_find(repository, model, number), roles)]
+            return [_make_live(find_version(repository, model, number), roles)]
         if model not in live_models(repository) or model in roles.replaced_by:
             raise FourviewError(f"{model} is not live; `fourview models promote {model}` makes it so")
         active = active_version(repository, model)
@@ -94,7 +106,7 @@ def roll_back(repository: Path, model: str, number: int | None = None) -> list[C
 def retire(repository: Path, model: str, shadow: bool = False) -> None:
     """End the model's live role, or its shadow. Its versions stay in the repository."""
     with _locked(repository) as roles:
-        _require_model(repository, model)
+        require_model(repository, model)
         if shadow:
             if roles.shadows.pop(model, None) is None:
                 raise FourviewError(f"{model} has no shadow")
@@ -119,7 +131,22 @@ def _locked(repository: Path) -> Iterator[Roles]:
         os.close(descriptor)
 
 
-def _make_live(version: Path, roles: Roles, forget_history: bool = False) -> Card:
+def _move_in(repository: Path, graphs: Path, card: Card) -> Path:
+    """Make the folder the model's next version, which has no role yet, and return where it now lies."""
+    number = max((int(folder.name) for folder in versions(repository, card.model)), default=0) + 1
+    Card.model_validate(dict(card) | {"format": 2, "version": str(number)}).save(graphs)
+    record_checksums(graphs)
+    (repository / card.model).mkdir(exist_ok=True)
+    return graphs.rename(repository / card.model / str(number))
+
+
+def _make_shadow(version: Path, roles: Roles) -> Card:
+    roles.shadows[version.parent.name] = int(version.name)
+    roles.save(version.parents[1])
+    return Card.load(version)
+
+
+def _make_live(version: Path, roles: Roles, forget_history: bool = False, standby: bool = False) -> Card:
     card, number, repository = open_version(version), int(version.name), version.parents[1]
     before = []
     if card.model in live_models(repository) and not forget_history:
@@ -130,7 +157,8 @@ def _make_live(version: Path, roles: Roles, forget_history: bool = False) -> Car
     roles.history[card.model] = list(dict.fromkeys([number, *before]))
     activations = roles.activations.setdefault(card.model, {})
     activations[number] = activations.get(number, 0) + 1
-    roles.replaced_by.pop(card.model, None)
+    if not standby:
+        roles.replaced_by.pop(card.model, None)
     if roles.shadows.get(card.model) == number:
         del roles.shadows[card.model]
     roles.save(repository)
@@ -147,12 +175,12 @@ def _end_live_role(repository: Path, model: str, roles: Roles) -> None:
     roles.save(repository)
 
 
-def _require_model(repository: Path, model: str) -> None:
+def require_model(repository: Path, model: str) -> None:
     if model not in (names := model_names(repository)):
         raise FourviewError(f"{repository} has no model {model!r}; it has {', '.join(names) or 'none'}")
 
 
-def _find(repository: Path, model: str, number: int) -> Path:
+def find_version(repository: Path, model: str, number: int) -> Path:
     if not (version := repository / model / str(number)).is_dir():
         raise FourviewError(f"{model} has no version {number}; {_describe_versions(repository, model)}")
     return version

@@ -102,11 +102,12 @@ def _breast(
     measurements, evaluations = [], []
     if breast.score is not None:
         measurements.append(sr.Measurement(SCORE, breast.score, codes.UCUM.NoUnits))
+    if breast.probability is not None:
+        measurements.append(_percent(codes.DCM.ProbabilityOfCancer, breast.probability))
     if breast.threshold is not None:
         measurements.append(sr.Measurement(THRESHOLD, breast.threshold, codes.UCUM.NoUnits))
     if breast.prevalence is not None:
-        percent = round(100 * breast.prevalence, 4)
-        measurements.append(sr.Measurement(PREVALENCE, percent, Code("%", "UCUM", "Percent")))
+        measurements.append(_percent(PREVALENCE, breast.prevalence))
     if breast.flagged is not None:
         evaluations.append(sr.QualitativeEvaluation(FLAG, codes.SCT.Yes if breast.flagged else codes.SCT.No))
     uids = dict.fromkeys(image.sop_uid for view in side.views for image in result.views.get(view, ()))
@@ -123,6 +124,10 @@ def _breast(
     if breast.reason:
         group[0].ContentSequence.append(_text(NO_SCORE, breast.reason))
     return group
+
+
+def _percent(name: Code, share: float) -> sr.Measurement:
+    return sr.Measurement(name, round(100 * share, 4), Code("%", "UCUM", "Percent"))
 
 
 def _new_series(result: Result, numbers_from: int, what: str) -> dict[str, Any]:

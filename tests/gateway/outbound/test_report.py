@@ -61,6 +61,17 @@ def test_a_platt_fit_gives_its_threshold_and_prevalence_but_no_probability_of_ca
     assert dump.count('"Operating point")="0.5"') == dump.count('calibration data")="37.5"') == 2
 
 
+def test_a_sites_calibration_gives_the_probability_of_cancer_in_percent(report, tmp_path):
+    def calibrated(result):
+        left = result.breasts["L"].model_copy(update={"probability": 0.012345})
+        return result.model_copy(update={"breasts": {**result.breasts, "L": left}})
+
+    path, _ = report(save(list(exam().values()), tmp_path), calibrated)
+    dump = run("dsrdump", "+Pc", path).stdout
+    assert dicom_errors(path) == [] and dump.count("111047") == 1
+    assert '(111047,DCM,"Probability of cancer")="1.2345" (%,UCUM' in dump
+
+
 def test_every_copied_attribute_is_the_images(report, tmp_path):
     values = {
         "IssuerOfPatientID": "NORTH",
