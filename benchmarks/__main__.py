@@ -5,13 +5,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import commands, load, serving, training, validation
+from benchmarks import commands, load, outside, serving, training, validation
 from benchmarks.inputs import SIZES
 from benchmarks.timing import hardware
 from tests.support.forms import SYNTAXES
 
 SPEED = (
-    *(serving.study, serving.model, serving.receiving, serving.throughput),
+    *(serving.study, serving.model, serving.receiving, serving.throughput, outside.outside),
     *(commands.images, commands.cold, commands.archive, commands.importing, training.epoch),
 )
 LOAD = (load.growth, load.soak, load.scale, load.objects, load.similar, load.faults, validation.validation)
@@ -33,9 +33,10 @@ options = parser.parse_args()
 if unknown := set(options.names) - set(BENCHMARKS):
     parser.error(f"no benchmark is named {unknown.pop()}")
 chosen = [BENCHMARKS[name] for name in options.names] or SPEED
-if not options.repository and set(chosen) != {validation.validation}:
+chosen_with_ours = set(chosen) - {validation.validation, outside.outside}
+if not options.repository and chosen_with_ours:
     parser.error("these benchmarks need --repository")
-if not options.run and set(chosen) & set(SPEED):
+if not options.run and chosen_with_ours & set(SPEED):
     parser.error("the speed benchmarks need --run")
 
 faulthandler.enable()

@@ -20,9 +20,10 @@ import pydicom
 from pydicom.pixels import apply_voi_lut
 
 COMMAND = [sys.executable, "-m", "benchmarks.baselines"]
+OUTSIDE_SIZE = (1024, 2048)  # width, height
 
 
-def preprocess(path, size=640):
+def preprocess(path, size=(640, 640)):
     data_set = pydicom.dcmread(path)
     image = apply_voi_lut(data_set.pixel_array, data_set).astype(np.float32)
     if data_set.PhotometricInterpretation == "MONOCHROME1":
@@ -37,13 +38,13 @@ def preprocess(path, size=640):
     breast = cv2.createCLAHE(1.0).apply(image[y : y + height, x : x + width])
     low, high = np.percentile(breast, (5, 99))
     breast = (np.clip(breast, low, high) - low) / (high - low) * 255
-    view = cv2.resize(breast, (size, size), interpolation=cv2.INTER_AREA).astype(np.uint8)
+    view = cv2.resize(breast, size, interpolation=cv2.INTER_AREA).astype(np.uint8)
     return data_set.ImageLaterality + data_set.ViewPosition, view
 
 
 @cache
 def load_model(kind, path, threads=0):
-    """`path` is a run for `plain`, and an ONNX file for `stock`."""
+    """`path` is a run for `plain`, an ONNX file for `stock`, and the classifier's weights for `outside`."""
     if kind == "stock":
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         import onnxruntime
@@ -54,8 +55,25 @@ def load_model(kind, path, threads=0):
         return lambda views: session.run(["logit"], {"views": views})[0]
     import torch
 
+    if kind == "outside":
+        from safetensors.torch import load_file
+
+        (classifier := one_view_classifier()).load_state_dict(load_file(path))
+
+        def breasts(views):
+            images = (torch.from_numpy(views[0, :, None]) / 255 - 0.3) / 0.25
+            logits = [classifier(image.expand(1, 3, -1, -1)) for image in images]
+            return torch.cat(logits).view(1, 2, 2).amax(2).numpy()
+
+        return torch.inference_mode()(breasts)
     network = literal_network(Path(path))
     return torch.inference_mode()(lambda views: network(torch.from_numpy(views)).numpy())
+
+
+def one_view_classifier():
+    import timm
+
+    return timm.create_model("efficientnet_b0", num_classes=1).eval()
 
 
 def literal_network(run):
@@ -80,13 +98,14 @@ def literal_graph(run):
     return path
 
 
-def exam_views(paths):
-    views = dict(map(preprocess, paths))
+def exam_views(paths, size=(640, 640)):
+    views = dict(preprocess(path, size) for path in paths)
     return np.stack([views[name] for name in sorted(views)])
 
 
 def score(kind, model, paths, threads=0):
-    return 1 / (1 + np.exp(-load_model(kind, model, threads)(exam_views(paths)[None])[0]))
+    views = exam_views(paths, OUTSIDE_SIZE) if kind == "outside" else exam_views(paths)
+    return 1 / (1 + np.exp(-load_model(kind, model, threads)(views[None])[0]))
 
 
 def one(kind, model, *paths):

@@ -35,8 +35,8 @@ def study(options, folder):
     ):
         ports = {"gRPC": service.settings.triton_grpc_port, "HTTP": service.settings.triton_http_port}
         ways = {
-            "C-STORE": partial(_through_gateway, service, _c_store),
-            "STOW-RS": partial(_through_gateway, service, _stow),
+            "C-STORE": partial(through_gateway, service, c_store),
+            "STOW-RS": partial(through_gateway, service, _stow),
             **{f"study model, {name}": partial(_study_model, name, port) for name, port in ports.items()},
             "plain": plain,
             "stock": stock,
@@ -45,7 +45,7 @@ def study(options, folder):
         def settle(sent):
             """The report would be written in another contender's turn."""
             service.http.delete(f"/api/studies/{sent.uid}")
-            _settle(sent)
+            settle_disk(sent)
 
         for size in options.sizes:
             for form in (form for form in options.forms if form in PROPOSALS):  # DCMTK 3.6.7 has no HTJ2K
@@ -87,7 +87,7 @@ def throughput(options, folder):
         Service(folder, options.repository, incomplete_seconds=300, retention_hours=0.002) as service,
         _baseline("stock", options, folder) as stock,
     ):
-        ours = partial(_through_gateway, service, _c_store)
+        ours = partial(through_gateway, service, c_store)
         contenders = {"fourview": partial(sustain, ours), "stock": partial(sustain, stock)}
         compare(
             "12 studies",
@@ -111,18 +111,18 @@ def receiving(options, folder):
                 "storescp +B -pdu 131072": tuned_port,
             }
             contenders = {name: partial(sent.send, port) for name, port in ports.items()}
-            compare("receiving", contenders, options.rounds, partial(_settle, sent))
+            compare("receiving", contenders, options.rounds, partial(settle_disk, sent))
         finally:
             service.stop()
 
 
-def _settle(sent):
+def settle_disk(sent):
     sent.renew()
     os.sync()
     time.sleep(0.3)
 
 
-def _through_gateway(service, send, sent):
+def through_gateway(service, send, sent):
     logged, started = service.log.stat().st_size, send(service, sent)
     while True:
         while logged == (logged := service.log.stat().st_size):  # polling the API would take a core
@@ -131,7 +131,7 @@ def _through_gateway(service, send, sent):
             return started
 
 
-def _c_store(service, sent):
+def c_store(service, sent):
     return sent.send(service.settings.dicom_port)
 
 
@@ -168,9 +168,15 @@ def _timed_infer(protocol, port, model, name, array, kind):
         return time.perf_counter(), client.infer(model, [given])
 
 
-@contextmanager
 def _baseline(kind, options, folder):
-    path = options.run if kind == "plain" else baselines.literal_graph(options.run)
+    return baseline_server(
+        kind, options.run if kind == "plain" else baselines.literal_graph(options.run), folder
+    )
+
+
+@contextmanager
+def baseline_server(kind, path, folder):
+    """Yield a function that sends a study to that pipeline, and waits for its scores."""
     port = free_port()
     command = [*baselines.COMMAND, "serve", kind, path, str(port), folder]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:

@@ -12,7 +12,7 @@ from fourview.errors import FourviewError
 from fourview_cli import data, demo, models, repository, service, similar, studies, training, validate
 
 _EXTRAS = {"curvelets": "similar", "polars": "parquet", "ray": "ray", "sklearn": "all"} | dict.fromkeys(
-    ("lightning", "matplotlib", "onnx", "onnxscript", "safetensors", "scipy", "timm", "torch"), "train"
+    ("lightning", "matplotlib", "onnxscript", "safetensors", "scipy", "timm", "torch"), "train"
 )
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

@@ -1,11 +1,12 @@
 """Define `fourview models`, which shows a repository's models and gives them their roles."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
 from fourview_cli.calibrate import calibrate
-from fourview_cli.options import Json, RequiredRepository
+from fourview_cli.options import Json, RequiredRepository, Shadow
 
 if TYPE_CHECKING:
     from fourview.models.listing import ListedVersion
@@ -26,6 +27,34 @@ def list_(repository: RequiredRepository, json: Json = False) -> None:
         print(*(version.model_dump_json() for version in listed), sep="\n")
     else:
         _print_versions(listed)
+
+
+@app.command()
+def add(
+    card: Annotated[Path, Argument(metavar="CARD.toml", help="Describes the model.", show_default=False)],
+    repository: RequiredRepository,
+    shadow: Shadow = False,
+    check: Annotated[
+        Path | None, Option(metavar="SHEET", help="Images, with the scores that the authors' code gave them.")
+    ] = None,
+) -> None:
+    """Add an ONNX model that was trained elsewhere."""
+    from fourview.models.lineup import read_lineup
+    from fourview_export.outside.adding import add_outside_model
+
+    added = add_outside_model(card, repository, shadow, check)
+    name = added.model
+    print(f"Added {name} version {added.version} to {repository} ({', '.join(added.precisions)})")
+    if not check:
+        print("Nothing has shown that its preprocessing is the authors': see --check")
+    if added.threshold is None:
+        print("It has no threshold, so it flags no breast")
+    live = list(read_lineup(repository).live)
+    if shadow:
+        print(f"It runs in shadow; `fourview models promote {name}` makes it live")
+    elif name in live[1:]:
+        ahead = ", ".join(live[: live.index(name)])
+        print(f"It gets only what {ahead} cannot score; see `fourview models promote {name} --take-over`")
 
 
 @app.command()

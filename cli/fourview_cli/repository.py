@@ -58,10 +58,9 @@ def _time_batches(engine: "Engine", card: "Card", rounds: int) -> str:
     from statistics import median
 
     from fourview.models.parity import canaries
-    from fourview.models.repository import MAX_BATCH
 
     times = []
-    for size in (1, MAX_BATCH):
+    for size in sorted({1, card.max_batch}):
         infer = partial(engine.infer, card, canaries(card, size))
         times.append(f"batch {size}: {1000 * median(timeit.repeat(infer, repeat=rounds, number=1)):.1f} ms")
     return ", ".join(times)

@@ -1,1 +1,1 @@
-"""From a run to a Triton model repository."""
+"""From a run, or an outside ONNX model, to a Triton model repository."""

@@ -11,6 +11,7 @@ _TYPED_BY_ATTRIBUTE = ("Cast", "Constant", "ConstantOfShape", "Resize")
 
 # A sum over a mammogram-sized map overflows FP16. The heads (Gemm) are cheap, and give the logit.
 KEPT_IN_FP32 = ("GlobalAveragePool", "ReduceMean", "ReduceSum", "Softmax", "LayerNormalization", "Gemm")
+EXACT_PREFIX = "fourview/"  # a node whose name starts so stays in FP32 too
 
 
 def write_fp16(source: Path, target: Path, kept: tuple[str, ...] = KEPT_IN_FP32) -> None:
@@ -40,7 +41,8 @@ def write_fp16(source: Path, target: Path, kept: tuple[str, ...] = KEPT_IN_FP32)
         return names_by_type[name][wanted]
 
     for node in graph.node:
-        wanted = _FULL if node.op_type in (*kept, *_TYPED_BY_ATTRIBUTE) else _HALF
+        is_exact = node.op_type in (*kept, *_TYPED_BY_ATTRIBUTE) or node.name.startswith(EXACT_PREFIX)
+        wanted = _FULL if is_exact else _HALF
         node.input[:] = [as_type(name, wanted) if name in floats else name for name in node.input]
         for index, name in enumerate(node.output):
             if name in floats and wanted == _HALF:

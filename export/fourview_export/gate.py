@@ -1,10 +1,11 @@
-"""The parity gate: a faster path counts only if it agrees with FP32 PyTorch."""
+"""The parity gate: a faster path counts only if it agrees with the FP32 original."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from fourview.models.card import MAX_BATCH
 from fourview.models.parity import CHANGED_FLAGS, drift
 from fourview.models.scoring import sigmoid
 from fourview.types import Array
@@ -35,13 +36,19 @@ class Verdict:
 class ParityGate:
     """The reference's logits on some exams, against which other ways to run the model are judged."""
 
-    def __init__(self, reference: Callable[[Array], Array], exams: Array, threshold: float | None) -> None:
-        self._exams, self._threshold = exams, threshold
-        self._reference = _in_batches(reference, exams)
+    def __init__(
+        self,
+        reference: Callable[[Array], Array],
+        exams: Array,
+        threshold: float | None,
+        max_batch: int = MAX_BATCH,
+    ) -> None:
+        self._exams, self._threshold, self._max_batch = exams, threshold, max_batch
+        self._reference = _in_batches(reference, exams, max_batch)
 
     def judge(self, candidate: Callable[[Array], Array], allowed: float = 1) -> Verdict:
         """Return how far the candidate's logits and flags are from the reference's."""
-        logits = _in_batches(candidate, self._exams)
+        logits = _in_batches(candidate, self._exams, self._max_batch)
         changed = 0
         if self._threshold is not None:
             flags = sigmoid(np.stack([logits, self._reference])) >= self._threshold
@@ -67,6 +74,6 @@ def differing_outputs(outputs: Mapping[str, Array], reference: Mapping[str, Arra
     return [name for name in reference if differs(outputs[name], reference[name])]
 
 
-def _in_batches(run: Callable[[Array], Array], exams: Array) -> Array:
-    ends = np.cumsum(np.resize(_BATCH_SIZES, len(exams)))
+def _in_batches(run: Callable[[Array], Array], exams: Array, max_batch: int) -> Array:
+    ends = np.cumsum(np.resize(_BATCH_SIZES[:max_batch], len(exams)))
     return np.concatenate([run(batch) for batch in np.split(exams, ends[ends < len(exams)])])

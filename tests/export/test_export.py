@@ -11,7 +11,7 @@ from fourview.errors import EngineError, FourviewError
 from fourview.models.card import Card
 from fourview.models.parity import canaries
 from fourview.models.repository import ONNX_FILE
-from fourview_export import publish
+from fourview_export import precisions, publish
 from fourview_export.gate import ParityGate
 from fourview_training.fitting.predict import run_network
 from fourview_training.runs import VALIDATION_FILE, Run
@@ -82,10 +82,10 @@ def test_a_lower_precision_that_only_just_passes_is_not_recorded(version, monkey
             logits = exact.run(views)["logit"]
             return {"logit": logits + share * (0.1 + 0.02 * np.abs(logits))}
 
-        monkeypatch.setattr(publish, "load_runtime", lambda *_: SimpleNamespace(name="bf16", run=run))
-        return "bf16" in publish._passing_precisions(gate, version)
+        monkeypatch.setattr(precisions, "load_runtime", lambda *_: SimpleNamespace(name="bf16", run=run))
+        return "bf16" in precisions.passing_precisions(gate, version)
 
-    monkeypatch.setattr(publish, "available_precisions", lambda: ["bf16", "f32"])
+    monkeypatch.setattr(precisions, "available_precisions", lambda: ["bf16", "f32"])
     assert recorded(0.4) and not recorded(0.9)
 
 

@@ -8,10 +8,10 @@ import tensorrt_rtx
 from onnx import parser
 
 from fourview.engines.runtimes import OnnxRuntime, import_onnxruntime
-from fourview.models.card import Card
+from fourview.models.card import MAX_BATCH, Card
 from fourview.models.checksums import record_checksums
 from fourview.models.parity import drift
-from fourview.models.repository import FP16_FILE, MAX_BATCH, ONNX_FILE
+from fourview.models.repository import FP16_FILE, ONNX_FILE
 from fourview.triton import installation, targets, tensorrt_plans
 from fourview_export.fp16 import KEPT_IN_FP32, write_emulation, write_fp16
 from fourview_training.recipes.recipe import MODELS

@@ -74,6 +74,8 @@ class Run:
     def load(cls, folder: Path) -> Self:
         if not is_finished(folder):
             hint = "; name one of its folds" if fold_folders(folder) else ""
+            if folder.suffix == ".onnx":
+                hint = "; `fourview models add` takes an ONNX model"
             raise FourviewError(f"{folder} is not a finished run of `fourview train`{hint}")
         return cls(folder, RunRecord.load(folder), Card.load(folder))
 

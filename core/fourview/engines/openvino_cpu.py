@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from fourview.models.card import Precision
-from fourview.models.repository import OUTPUTS
+from fourview.models.repository import OUTPUTS, OUTSIDE
 from fourview.system.workload import Workload
 from fourview.types import Array
 
@@ -34,7 +34,9 @@ class OpenVino:
         graph.reshape([1, *graph.input().partial_shape.get_min_shape()[1:]])
         graph_rewrites.transpose_weights(graph)
         branches = graph_rewrites.detach_branches(graph, 1 if precision == "f32" else _FP32_SHARE)
-        self._shared_weights = bool(branches) and graph_rewrites.share_weights(*branches)
+        # In an outside graph, equal branches need not take the exam's two halves.
+        may_share = bool(branches) and not graph.has_rt_info(["framework", OUTSIDE])
+        self._shared_weights = may_share and graph_rewrites.share_weights(*branches)
         self._parallel_branches = workload.threads % 2 == 0
         # A logit in bf16 has under three digits, so scores would tie.
         heads = (

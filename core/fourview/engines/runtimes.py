@@ -38,6 +38,7 @@ class OnnxRuntime:
         onnxruntime = import_onnxruntime()
         options = onnxruntime.SessionOptions()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.log_severity_level = 4  # its errors are raised as well
         if workload:
             options.intra_op_num_threads = workload.threads
         if not optimized:

@@ -13,6 +13,7 @@ from fourview.exams.exam import Exam, assemble, compared_images
 from fourview.pixels.fingerprint import read_fingerprint
 from fourview.pixels.loader import Loader
 from fourview.pixels.preprocess import PreprocessedView
+from fourview.pixels.scaling import model_input
 from fourview.pixels.settings import Preprocessing
 from fourview.result import Selection
 from fourview.types import Array, Kind, View
@@ -27,7 +28,8 @@ class Prepared:
 
     def batch(self, names: Sequence[View]) -> Array:
         """Return the model's input for these views: (passes, views, height, width)."""
-        return np.array([[self.views[image.path].pixels for image in row] for row in self.exam.passes(names)])
+        rows = self.exam.passes(names)
+        return model_input(np.array([[self.views[image.path].pixels for image in row] for row in rows]))
 
     def selection(self, with_paths: bool = True) -> Selection:
         return self.exam.selection(with_paths)

@@ -18,6 +18,7 @@ Takes = Literal["exam", "breast", "view"]  # in order of preference
 Precision = Literal["f32", "bf16", "f16"]
 
 CARD_FILE = "card.json"
+MAX_BATCH = 8
 STUDY_MODEL = "study"  # Triton's model that takes DICOM files
 
 # Format 1 knew two models, and left unsaid what their names implied.
@@ -25,7 +26,13 @@ _FORMAT_1 = {
     "fvnet": {"takes": "exam", "features_by_view": False, "preprocessing_version": 1},
     "dualview": {"takes": "breast", "features_by_view": True, "preprocessing_version": 1},
 }
-_SINCE_FORMAT_2 = {"takes", "features_by_view", "preprocessing_version", "preprocessed_canary_logits"}
+_SINCE_FORMAT_2 = {
+    "takes",
+    "features_by_view",
+    "preprocessing_version",
+    "preprocessed_canary_logits",
+    "max_batch",
+}
 
 
 def is_model_name(name: str) -> bool:
@@ -62,6 +69,7 @@ class Card(Frozen):
     score_percentiles: tuple[float, ...] = ()  # the 0th to the 100th, on the validation or calibration data
     calibration: Calibration | None = Field(None, exclude_if=lambda value: value is None)  # at a site
     precisions: tuple[Precision, ...] = ()  # those that passed the parity gate
+    max_batch: int = Field(MAX_BATCH, ge=1, le=MAX_BATCH)  # the most exams that the graph is given at once
     output_shapes: Mapping[str, tuple[int, ...]] = {}  # `logit`, and perhaps `heatmap` and `features`
     features_by_view: bool = False  # whether a breast's features are its CC view's, and then its MLO view's
     canary_logits: tuple[tuple[float, ...], ...] = ()
@@ -97,6 +105,10 @@ class Card(Frozen):
     def gives_probability(self) -> bool:
         """Return whether a score is a probability of cancer in a site's own screening population."""
         return bool(self.calibration and self.calibration.gives_probability)
+
+    @property
+    def input_type(self) -> np.dtype[Any]:
+        return np.dtype(np.uint8 if self.preprocessing.bits == 8 else np.float32)
 
     def percentile(self, score: float) -> float | None:
         """Return the score's rank among the validation scores, which can be compared across models."""

@@ -41,6 +41,12 @@ class Engine(ABC):
 
     def infer(self, card: Card, views: Array) -> Inference:
         """Run the very version that `card` describes on a batch of exams, or raise EngineError."""
+        if len(views) > card.max_batch:
+            parts = [
+                self.infer(card, views[i : i + card.max_batch]) for i in range(0, len(views), card.max_batch)
+            ]
+            joined = {name: np.concatenate([getattr(p, name) for p in parts]) for name in card.output_shapes}
+            return Inference(**joined, runtime=parts[0].runtime)
         answer = self._run(card, views)
         if answer.logit.shape != (len(views), views.shape[1] // 2) or not np.isfinite(answer.logit).all():
             raise EngineError(f"{card.model} gave no finite score")

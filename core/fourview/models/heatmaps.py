@@ -30,17 +30,18 @@ class HeatMap(Frozen):
     view: View
     file: str
     placement: Placement
-    heat: tuple[tuple[float, ...], ...]  # 0 to 1, as the model saw the view
+    heat: tuple[tuple[float, ...], ...]  # 0 to 1, as the model saw the view; empty if the model gives none
 
     def on_image(self, shape: tuple[int, ...]) -> Array:
         """Return the heat over the whole stored image, scaled to `shape`."""
-        place = self.placement
+        whole, place = np.zeros(shape[:2], np.float32), self.placement
+        if not self.heat:
+            return whole
         rows, columns = np.divide(shape[:2], place.shape)
         x, y, width, height = (
             (np.array(place.box) * [columns, rows, columns, rows]).round().astype(int).tolist()
         )
         heat = upsample(place.to_stored(np.array(self.heat)), (height, width))
-        whole = np.zeros(shape[:2], np.float32)
         region = whole[y : y + height, x : x + width]
         region[:] = heat[: region.shape[0], : region.shape[1]]
         return whole

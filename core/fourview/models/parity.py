@@ -9,6 +9,7 @@ from fourview.errors import CanaryError
 from fourview.models.card import Card
 from fourview.pixels.preprocess import preprocess
 from fourview.pixels.pyramid import halve
+from fourview.pixels.scaling import model_input
 from fourview.pixels.settings import Preprocessing
 from fourview.pixels.source import Source
 from fourview.pixels.version import PREPROCESSING_VERSION
@@ -38,7 +39,7 @@ def canaries(card: Card, count: int = 1, first: int = 0) -> Array:
         coarse = np.sin(23 * x + 9 * y + view + number) * np.sin(17 * y - 11 * x)
         tissue = thickness * (150 + 15 * coarse + 7 * np.sin(61 * x) * np.sin(37 * y))
         exams.append(np.clip(tissue + 110 * lesion * (view // 2 == number), 0, 255).astype(np.uint8))
-    return np.array(exams)
+    return np.array(exams) if card.input_type == np.uint8 else np.array(exams) / np.float32(255)
 
 
 def check_canaries(card: Card, logits: Array, first: int = 0) -> None:
@@ -52,7 +53,8 @@ def check_canaries(card: Card, logits: Array, first: int = 0) -> None:
 
 def preprocessed_canary(card: Card) -> Array:
     """Return a batch of one exam, made of a drawn image that has gone through the card's preprocessing."""
-    return np.tile(_preprocessed_drawing(card.preprocessing), (1, card.input_shape[0], 1, 1))
+    (views, height, _), pixels = card.input_shape, _preprocessed_drawing(card.preprocessing)
+    return model_input(np.array([[np.roll(pixels, view * height // 16, axis=0) for view in range(views)]]))
 
 
 def check_model(card: Card, logits_of: Callable[[Array], Array]) -> None:

@@ -17,7 +17,7 @@ ONNX_FILE, FP16_FILE, PLAN_FILE = "model.onnx", "model.fp16.onnx", "model.plan"
 CONFIG_FILE = "config.pbtxt"
 INPUT = "views"
 OUTPUTS = ("logit", "heatmap", "features")  # a graph may lack the last two
-MAX_BATCH = 8
+OUTSIDE = "fourview_outside"  # the key, in a graph's metadata, that marks it as wrapped
 
 # Triton's own schema, loaded as a lone file: importing its package would add gRPC to every `fourview score`.
 _ModelConfig = runpy.run_path(str(files("tritonclient") / "grpc" / "model_config_pb2.py"))["ModelConfig"]

@@ -92,10 +92,11 @@ def score(prepared: Prepared, cards: Cards, engine: Engine, with_paths: bool = T
     jobs, heat_maps = plan(exam, _fed_by(prepared, cards)), []
     for job in jobs:
         logits, heat, _, runtime = engine.infer(job.card, prepared.batch(job.views))
+        if heat is None:  # empty maps still say how each image is hung
+            heat = np.zeros((len(logits), len(job.views), 0, 0))
         for index, (side, logit) in enumerate(zip(job.sides, highest_logits(logits), strict=True)):
             breasts[side] = _breast(job.card, logit, runtime)
-            if heat is not None:
-                heat_maps += _heat_maps(prepared, side, heat[:, 2 * index : 2 * index + 2], breasts[side])
+            heat_maps += _heat_maps(prepared, side, heat[:, 2 * index : 2 * index + 2], breasts[side])
     demo = any(job.card.demo for job in jobs) if jobs else is_demo(cards)
     return Scored(make_result(prepared.selection(with_paths), breasts, demo), heat_maps)
 
@@ -162,7 +163,7 @@ def _heat_maps(prepared: Prepared, side: Side, heat: Array, breast: BreastScore)
     """Return a map for each image, from (passes, 2, h, w). A flagged breast's peak is 1, others' fainter."""
     strength = min((breast.score or 0) / (breast.threshold or 1), 1)
     heat = np.nan_to_num(heat.astype(float), posinf=0)
-    heat = (heat * strength / max(heat.max(), 1e-12)).round(3)
+    heat = (heat * strength / max(heat.max(initial=0), 1e-12)).round(3)
     return [
         HeatMap(
             view=view,

@@ -21,6 +21,7 @@ from fourview.system.workload import core_count
 T = TypeVar("T")
 
 REMEMBERED_VIEWS = 256  # 100 MB at 640x640
+_REMEMBERED_BYTES = 2**28
 _MOST_WORKERS = 16
 _SPARE_CHILDREN = 6  # started only to get past images that hang their decoder
 _LONGEST_TURN = 2.0  # seconds, after which an image no longer counts as using a core
@@ -58,7 +59,8 @@ class Loader:
             known = self._views.get((path, settings))
             if known is None or (known.done() and known.exception()):
                 self._views[path, settings] = self._threads.submit(self._load, path, settings)
-                if len(self._views) > REMEMBERED_VIEWS:
+                view_bytes = settings.height * settings.width * settings.bits // 8
+                while len(self._views) > min(REMEMBERED_VIEWS, _REMEMBERED_BYTES // view_bytes):
                     self._views.popitem(last=False)
             return self._views[path, settings]
 

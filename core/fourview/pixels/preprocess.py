@@ -13,6 +13,7 @@ from fourview.pixels.display import NO_VOI
 from fourview.pixels.fingerprint import fingerprint_of
 from fourview.pixels.orientation import Placement, lies_sideways, settle_flips
 from fourview.pixels.plausibility import check_polarity
+from fourview.pixels.scaling import fit_view, resize_plainly, sampled_size, scale_grey
 from fourview.pixels.settings import Preprocessing
 from fourview.pixels.shapes import THUMBNAIL_SIZE
 from fourview.pixels.source import Source, open_source
@@ -30,7 +31,7 @@ _ANTI_ALIAS = 0.4  # the blur before sampling, in the view's pixels
 class PreprocessedView:
     """What the model sees, and what was found out on the way."""
 
-    pixels: Array  # uint8, chest wall on the left
+    pixels: Array  # in the settings' size, bits and facing
     placement: Placement
     voi: str
     fingerprint: str
@@ -61,7 +62,8 @@ def preprocess(source: Source, settings: Preprocessing) -> PreprocessedView:
     if min(source.shape) < _SMALLEST_SIDE or max(source.shape) > 8 * min(source.shape):
         raise UnusableImageError("pixels", f"{source.shape[1]}x{source.shape[0]} is no size for a mammogram")
     wanted = settings.height * settings.width
-    level = _level(_USUAL_BREAST_SHARE * math.prod(source.shape), wanted, source)
+    is_smooth = settings.resize == "smooth"
+    level = _level(_USUAL_BREAST_SHARE * math.prod(source.shape), wanted, source) if is_smooth else 0
     stored, fingerprint = source.brightness(level), fingerprint_of(source, level)
 
     transposed = source.orientation.transposed
@@ -80,11 +82,16 @@ def preprocess(source: Source, settings: Preprocessing) -> PreprocessedView:
     if (finer := _level((box[2] - box[0]) * (box[3] - box[1]), wanted, source)) < level:
         image, level = _transpose_if(transposed, source.brightness(finer)), finer
 
-    size = (settings.width, settings.height)
-    view = _sample(image, level, box, size)
-    view -= np.float32(breast.background)
-    np.clip(view, 0, found.ceiling - breast.background, out=view)
-    view *= _sample(breast.mask, 0, np.array(breast.box), size)
+    size = sampled_size(box, settings)
+    view = (
+        _sample(image, level, box, size) if is_smooth else resize_plainly(image, box, size, settings.resize)
+    )
+    if settings.scales_as_paper or (settings.crop == "breast" and settings.normalise != "none"):
+        view -= np.float32(breast.background)
+        np.clip(view, 0, found.ceiling - breast.background, out=view)
+    if settings.scales_as_paper or settings.crop == "breast":
+        view *= _sample(breast.mask, 0, np.array(breast.box), size)
+    grey = _enhance(view, settings) if settings.scales_as_paper else scale_grey(view, source.white, settings)
 
     upside_down, mirrored, doubt = settle_flips(source.orientation, breast.facing, transposed)
     (x, y), (right, bottom) = box.round().astype(int).reshape(2, 2).tolist()
@@ -95,7 +102,7 @@ def preprocess(source: Source, settings: Preprocessing) -> PreprocessedView:
         upside_down=upside_down,
         mirrored=mirrored,
     )
-    pixels = placement.flip(_enhance(view, settings)).copy()
+    pixels = fit_view(placement.flip(grey), settings)
     return PreprocessedView(pixels, placement, source.voi, fingerprint, found.has_implant, doubt)
 
 

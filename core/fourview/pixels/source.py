@@ -32,6 +32,7 @@ class Source:
     orientation: Orientation = field(default_factory=Orientation)
     padding: Padding | None = None
     stored: Callable[[int], Array] | None = None  # the values behind that brightness, at least as fine
+    white: float = 1  # the highest brightness that the file could hold
 
 
 def open_source(path: Path) -> Source:
@@ -98,4 +99,6 @@ def _open_picture(path: Path) -> Source:
         raise UnusableImageError("limit", f"over the limit of {MAX_PIXELS:,} pixels") from None
     except PIL.UnidentifiedImageError:
         raise UnusableImageError("unreadable", "not a DICOM, PNG, JPEG, PGM or TIFF file") from None
-    return Source((len(pixels), pixels.shape[1]), lambda level: halve(pixels.astype(np.float32), level))
+    shape = len(pixels), pixels.shape[1]
+    white = 1 if pixels.dtype.kind == "f" else 255 if pixels.dtype == np.uint8 else 65535
+    return Source(shape, lambda level: halve(pixels.astype(np.float32), level), white=white)

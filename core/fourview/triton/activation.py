@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -23,6 +24,15 @@ from fourview.models.repository import (
 )
 from fourview.models.roles import Roles
 from fourview.triton.config import onnx_config, write_config
+
+
+@contextmanager
+def staging_folder(repository: Path) -> Iterator[Path]:
+    """Yield an empty folder in which to make a version. It is removed unless `add_version` takes it."""
+    repository.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".export-", dir=repository) as scratch:
+        (staged := Path(scratch) / "version").mkdir()
+        yield staged
 
 
 def add_version(repository: Path, graphs: Path, card: Card, shadow: bool = False) -> Card:

@@ -10,7 +10,7 @@ from tritonclient.grpc import model_config_pb2 as pb
 
 from fourview.models.card import STUDY_MODEL, Card
 from fourview.models.failures import Failure
-from fourview.models.repository import CONFIG_FILE, INPUT, MAX_BATCH
+from fourview.models.repository import CONFIG_FILE, INPUT
 from fourview.system.atomic_files import write_atomically
 
 STUDY_INPUT, STUDY_OUTPUT = "dicom", "result"
@@ -20,15 +20,16 @@ FAILURES = TypeAdapter(tuple[Failure, ...])
 
 def onnx_config(card: Card) -> Any:
     """Return an ONNX graph's config. It holds the card, so that a client needs no repository."""
-    config = pb.ModelConfig(name=card.model, platform="onnxruntime_onnx", max_batch_size=MAX_BATCH)
-    config.input.add(name=INPUT, data_type=pb.TYPE_UINT8, dims=card.input_shape)
+    config = pb.ModelConfig(name=card.model, platform="onnxruntime_onnx", max_batch_size=card.max_batch)
+    data_type = pb.TYPE_UINT8 if card.preprocessing.bits == 8 else pb.TYPE_FP32
+    config.input.add(name=INPUT, data_type=data_type, dims=card.input_shape)
     for name, shape in card.output_shapes.items():
         config.output.add(name=name, data_type=pb.TYPE_FP32, dims=shape)
     config.version_policy.specific.versions.append(int(card.version))
     config.dynamic_batching.SetInParent()
     config.instance_group.add(count=1)
     warm_up = config.model_warmup.add(name="zeros", batch_size=1).inputs[INPUT]
-    warm_up.MergeFrom(pb.ModelWarmup.Input(data_type=pb.TYPE_UINT8, dims=card.input_shape, zero_data=True))
+    warm_up.MergeFrom(pb.ModelWarmup.Input(data_type=data_type, dims=card.input_shape, zero_data=True))
     config.parameters["card"].string_value = card.to_json()
     return config
 
@@ -38,7 +39,7 @@ def plan_config(card: Card) -> Any:
     config = onnx_config(card)
     config.platform = "tensorrt_plan"
     config.optimization.cuda.graphs = True
-    for size in range(1, MAX_BATCH + 1):  # unlisted sizes would get no CUDA graph
+    for size in range(1, card.max_batch + 1):  # unlisted sizes would get no CUDA graph
         config.optimization.cuda.graph_spec.add(batch_size=size).input[INPUT].dim.extend(card.input_shape)
     return config
 

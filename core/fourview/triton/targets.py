@@ -13,7 +13,7 @@ from fourview.errors import FourviewError
 from fourview.models.card import CARD_FILE, Card
 from fourview.models.engine import Engine
 from fourview.models.parity import canaries, check_canaries
-from fourview.models.repository import FP16_FILE, MAX_BATCH, ONNX_FILE, PLAN_FILE, open_version
+from fourview.models.repository import FP16_FILE, ONNX_FILE, PLAN_FILE, open_version
 from fourview.system.gpu import first_gpu, has_nvidia_driver
 from fourview.triton.config import onnx_config, plan_config, write_config
 from fourview.triton.installation import find_triton
@@ -68,7 +68,7 @@ class Target:
             (repository := Path(scratch) / "models").mkdir()
             card = self.copy_into(repository)
             with TritonProcess(repository, Ports(*free_ports(3))) as triton:
-                for size in (2, 3, MAX_BATCH):
+                for size in (2, 3, card.max_batch):
                     check_canaries(
                         card, triton.engine.infer(card, canaries(card, size, first=size)).logit, first=size
                     )
@@ -91,7 +91,8 @@ class Target:
                 raise FourviewError("the tensorrt package is not installed") from None
             gpu = first_gpu()
             gpu_type = f"{gpu.name}, {gpu.compute_capability}"
-            return {PLAN_FILE: cached_plan(self.version / FP16_FILE, self.plan_cache, gpu_type, tensorrt)}
+            graph, max_batch = self.version / FP16_FILE, Card.load(self.version).max_batch
+            return {PLAN_FILE: cached_plan(graph, self.plan_cache, gpu_type, tensorrt, max_batch)}
         if self.form == "onnx-fp16":
             return {ONNX_FILE: self.version / FP16_FILE}
         return {path.name: path for path in self.version.glob("*.onnx")}  # our own backend picks among them

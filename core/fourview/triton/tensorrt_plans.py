@@ -6,20 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from fourview.errors import FourviewError
-from fourview.models.repository import INPUT, MAX_BATCH
+from fourview.models.card import MAX_BATCH
+from fourview.models.repository import INPUT
 
 
-def cached_plan(graph: Path, cache: Path, gpu: str, tensorrt: Any) -> Path:
+def cached_plan(graph: Path, cache: Path, gpu: str, tensorrt: Any, max_batch: int = MAX_BATCH) -> Path:
     """Return the plan for this graph, GPU and TensorRT version, building it unless the cache has it."""
     platform = hashlib.sha256(f"{gpu} {tensorrt.__name__} {tensorrt.__version__}".encode()).hexdigest()[:16]
     plan = cache / platform / f"{hashlib.sha256(graph.read_bytes()).hexdigest()[:32]}.plan"
     if not plan.exists():
         plan.parent.mkdir(parents=True, exist_ok=True)
-        _build(graph, plan, plan.with_name("timings"), tensorrt)
+        _build(graph, plan, plan.with_name("timings"), tensorrt, max_batch)
     return plan
 
 
-def _build(graph: Path, plan: Path, timings: Path, tensorrt: Any) -> None:
+def _build(graph: Path, plan: Path, timings: Path, tensorrt: Any, max_batch: int) -> None:
     """Write the plan. `timings` holds what TensorRT has measured before, which all graphs share."""
     logger = tensorrt.Logger(tensorrt.Logger.ERROR)
     try:
@@ -32,7 +33,7 @@ def _build(graph: Path, plan: Path, timings: Path, tensorrt: Any) -> None:
         raise FourviewError(f"TensorRT cannot read {graph}: {parser.get_error(0)}")
     config, profile = builder.create_builder_config(), builder.create_optimization_profile()
     exam = tuple(network.get_input(0).shape)[1:]
-    profile.set_shape(INPUT, (1, *exam), (1, *exam), (MAX_BATCH, *exam))  # tuned for one study's latency
+    profile.set_shape(INPUT, (1, *exam), (1, *exam), (max_batch, *exam))  # tuned for one study's latency
     config.add_optimization_profile(profile)
     timing_cache = config.create_timing_cache(timings.read_bytes() if timings.exists() else b"")
     config.set_timing_cache(timing_cache, ignore_mismatch=False)

@@ -29,7 +29,7 @@ def hung(heat_map: HeatMap, folder: Path, loader: Loader) -> tuple[Array, Array]
 
 def contact_sheet(result: Result, heat_maps: Sequence[HeatMap], folder: Path, loader: Loader) -> Array:
     """Return each view's hottest image, above the scores and notices, as RGB."""
-    hottest = {m.view: m for m in sorted(heat_maps, key=lambda m: np.max(m.heat))}
+    hottest = {m.view: m for m in sorted(heat_maps, key=lambda m: np.max(m.heat, initial=0))}
     lines = [_score_line(result, side) for side in reversed(Side)] + list(result.notices)
     width, height = _CELL
     sheet = np.zeros((2 * height + _LINE * (len(lines) + 1), 2 * width, 3), np.uint8)

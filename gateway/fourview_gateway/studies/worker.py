@@ -131,7 +131,7 @@ class StudyWorker:
                 copied = select(Instance.attributes).filter_by(file=revision.identity_file)
                 attributes = json.loads(session.scalars(copied).one())
                 heat_maps = HEAT_MAPS.validate_json(session.merge(revision, load=False).heat_maps)
-            if self.settings.send_heat_maps and decision.with_pictures and heat_maps:
+            if self.settings.send_heat_maps and decision.with_pictures and any(m.heat for m in heat_maps):
                 sheet = contact_sheet(decision.result, heat_maps, self.spool.images, self.loader)
             patient = next(image for image in study.images if image.path.name == revision.identity_file)
             return write_report(decision.result, study.images, patient, attributes, predecessors, sheet)

@@ -6,7 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, field_validator
 
 from fourview.errors import FourviewError, explain
 from fourview.pixels.settings import Preprocessing
@@ -66,6 +66,19 @@ class Recipe(Frozen):
     seed: int = Field(0, ge=0, lt=2**32)
     validation_share: float = Field(0.15, gt=0, lt=1)
     specificity: float | None = Field(None, gt=0, lt=1)  # of the operating point; unset: Youden's
+
+    @field_validator("preprocessing")
+    @classmethod
+    def _can_be_trained_with(cls, settings: Preprocessing) -> Preprocessing:
+        if settings.height % 32 or settings.width % 32:
+            raise ValueError("height and width must each be a multiple of 32")
+        if (settings.fit, settings.resize, settings.facing) != (
+            "stretch",
+            "smooth",
+            "right",
+        ) or not settings.scales_as_paper:
+            raise ValueError("fit, resize, facing, normalise and bits are for models trained elsewhere")
+        return settings
 
 
 def recipe_names() -> list[str]:

@@ -1,0 +1,1 @@
+"""Add an ONNX model that was trained elsewhere."""
