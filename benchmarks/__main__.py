@@ -14,7 +14,16 @@ SPEED = (
     *(serving.study, serving.model, serving.receiving, serving.throughput, outside.outside),
     *(commands.images, commands.cold, commands.archive, commands.importing, training.epoch),
 )
-LOAD = (load.growth, load.soak, load.scale, load.objects, load.similar, load.faults, validation.validation)
+LOAD = (
+    load.growth,
+    load.soak,
+    load.scale,
+    load.objects,
+    load.similar,
+    load.faults,
+    serving.shadow,
+    validation.validation,
+)
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in SPEED + LOAD}
 
 parser = argparse.ArgumentParser(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,7 @@ from tests.support.archives import storescp
 from tests.support.commands import is_listening, wait_for
 from tests.support.ports import free_port
 from tests.support.service import Service, triton
+from tests.support.versions import add_version
 
 _CLIENTS = {"gRPC": tritonclient.grpc, "HTTP": tritonclient.http}
 
@@ -95,6 +97,21 @@ def throughput(options, folder):
             options.rounds,
             lambda: (wait_for(lambda: not service.files()), os.sync()),
         )
+
+
+def shadow(options, folder):
+    """From the first byte sent to the live scores, with a copy of the model in shadow and without one."""
+    sent, shadowed = Study(folder / "sent"), shutil.copytree(options.repository, folder / "shadowed")
+    add_version(shadowed, shadow=True, name="copy", threshold=0.5)
+    with (
+        Service(folder / "alone", options.repository, incomplete_seconds=300) as alone,
+        Service(folder / "beside", shadowed, incomplete_seconds=300) as beside,
+    ):
+        wait_for(lambda: time.sleep(1) or beside.http.get("/api/status").json()["shadows"], 300)
+        services = {"alone": alone, "with a shadow": beside}
+        contenders = {name: partial(_through_gateway, s, _c_store, sent) for name, s in services.items()}
+        compare("shadow", contenders, options.rounds, lambda: (time.sleep(2), _settle(sent)))
+        assert beside.http.get("/api/shadow").json()[0]["compared"] >= options.rounds
 
 
 def receiving(options, folder):

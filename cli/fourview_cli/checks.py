@@ -17,11 +17,11 @@ from fourview.system.gpu import has_nvidia_driver
 from fourview.triton.process import free_ports
 from fourview_cli.gpu_check import check_gpu, expects_gpu
 from fourview_cli.running import running_engine
+from fourview_gateway.models.engine_health import require_deliverable
 from fourview_gateway.outbound.senders import make_sender
 from fourview_gateway.peers import tls
 from fourview_gateway.peers.addresses import Destination
 from fourview_gateway.settings import Settings, load_settings
-from fourview_gateway.studies.engine_health import require_deliverable
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ from fourview.open_engine import open_engine
 from fourview.triton.process import Ports
 from fourview.triton.supervisor import Triton
 from fourview_gateway.gateway import run_gateway
+from fourview_gateway.models.engine_health import require_deliverable
 from fourview_gateway.settings import Settings
 from fourview_gateway.state.database import Database
-from fourview_gateway.studies.engine_health import require_deliverable
 
 
 @contextmanager

@@ -3,7 +3,7 @@ groups:
 - name: fourview
   rules:
   - alert: FourviewDown
-    expr: up{job="fourview"} == 0
+    expr: up{job="fourview"} == 0 or absent(up{job="fourview"})
     for: 2m
     labels:
       severity: critical
@@ -74,3 +74,35 @@ groups:
       severity: warning
     annotations:
       summary: Recent scores differ from those in the model card
+  - alert: FourviewModelFailed
+    expr: fourview_failed_versions > 0
+    for: 2m
+    labels:
+      severity: warning
+    annotations:
+      summary: A model version has failed, so an earlier one is in service, or none
+  - alert: FourviewDeviceDrift
+    expr: fourview_device_score_drift_ratio > 0.25 and fourview_device_score_drift_breasts >= 200
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: One device's recent scores differ from those in the model card
+  # More than four standard errors from the card's rate, and by at least two in a hundred.
+  - alert: FourviewFlagRate
+    expr: abs(fourview_flag_ratio - fourview_expected_flag_ratio) > clamp_min(4 * sqrt(fourview_expected_flag_ratio
+      * (1 - fourview_expected_flag_ratio) / fourview_score_drift_breasts), 0.02) and fourview_score_drift_breasts >= 200
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: Far more or fewer breasts are flagged than the model card expects
+  # For two hours that were busy a week ago, or for five days.
+  - alert: FourviewNoStudies
+    expr: fourview_idle_seconds > 2 * 3600 and on (instance) sum by (instance) (increase(fourview_results_total[2h]
+      offset 1w)) >= 10 or fourview_idle_seconds > 5 * 86400
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: Studies have stopped arriving

@@ -100,3 +100,67 @@ tests:
     exp_alerts:
     - exp_labels: {severity: warning, model: fvnet}
       exp_annotations: {summary: Recent scores differ from those in the model card}
+- interval: 1m
+  input_series:
+  - {series: 'up{job="fourview"}', values: 1x5 stale}
+  alert_rule_test:
+  - {eval_time: 5m, alertname: FourviewDown}
+  - eval_time: 15m
+    alertname: FourviewDown
+    exp_alerts:
+    - exp_labels: {severity: critical, job: fourview}
+      exp_annotations: {summary: "Prometheus cannot reach the gateway"}
+- interval: 1m
+  input_series:
+  - {series: fourview_failed_versions, values: 0x5 1x10}
+  alert_rule_test:
+  - {eval_time: 5m, alertname: FourviewModelFailed}
+  - eval_time: 15m
+    alertname: FourviewModelFailed
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations: {summary: "A model version has failed, so an earlier one is in service, or none"}
+- interval: 1m
+  input_series:
+  - {series: fourview_device_score_drift_ratio, values: 0.1x5 0.4x10}
+  - {series: fourview_device_score_drift_breasts, values: 400x16}
+  alert_rule_test:
+  - {eval_time: 5m, alertname: FourviewDeviceDrift}
+  - eval_time: 15m
+    alertname: FourviewDeviceDrift
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations: {summary: "One device's recent scores differ from those in the model card"}
+- interval: 1m
+  input_series:
+  - {series: fourview_flag_ratio, values: 0.08x5 0.15x10}
+  - {series: fourview_expected_flag_ratio, values: 0.05x16}
+  - {series: fourview_score_drift_breasts, values: 400x16}
+  alert_rule_test:
+  - {eval_time: 6m, alertname: FourviewFlagRate}
+  - eval_time: 15m
+    alertname: FourviewFlagRate
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations: {summary: "Far more or fewer breasts are flagged than the model card expects"}
+- interval: 1m
+  input_series:
+  - {series: fourview_idle_seconds, values: 300000x5 500000x10}
+  alert_rule_test:
+  - {eval_time: 5m, alertname: FourviewNoStudies}
+  - eval_time: 15m
+    alertname: FourviewNoStudies
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations: {summary: "Studies have stopped arriving"}
+- interval: 5m
+  input_series:
+  - {series: fourview_idle_seconds, values: 0x2040 0+300x40}
+  - {series: fourview_results_total, values: 0+1x2080}
+  alert_rule_test:
+  - {eval_time: 171h, alertname: FourviewNoStudies}
+  - eval_time: 173h
+    alertname: FourviewNoStudies
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations: {summary: "Studies have stopped arriving"}

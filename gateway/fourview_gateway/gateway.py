@@ -6,14 +6,19 @@ from functools import partial
 from typing import Any
 
 from fastapi import APIRouter
+from sqlalchemy import select
 
 from fourview.dicom.image import Image
 from fourview.models.engine import Engine
 from fourview.models.scoring import accepted_kinds, first_card
 from fourview.pixels.loader import Loader
+from fourview.result import Result
 from fourview_gateway.clock import Clock
 from fourview_gateway.inbound.intake import Intake
 from fourview_gateway.inbound.listener import Listener
+from fourview_gateway.models.changes import ModelChanges
+from fourview_gateway.models.engine_health import EngineHealth, require_deliverable
+from fourview_gateway.models.shadow import IS_SETTLED, ShadowWorker
 from fourview_gateway.monitoring.metrics import Metrics
 from fourview_gateway.outbound.outbox import Outbox
 from fourview_gateway.outbound.senders import Sender, make_sender
@@ -23,9 +28,8 @@ from fourview_gateway.state.leases import LEASE_SECONDS, WorkQueue
 from fourview_gateway.state.retention import remove_expired
 from fourview_gateway.state.schedule import Schedule
 from fourview_gateway.state.spool import Spool
-from fourview_gateway.state.tables import Study
+from fourview_gateway.state.tables import Revision, ShadowScore, Study
 from fourview_gateway.studies.actions import Actions
-from fourview_gateway.studies.engine_health import EngineHealth, require_deliverable
 from fourview_gateway.studies.worker import StudyWorker
 from fourview_gateway.threads import Threads
 from fourview_gateway.web.app import serve_http
@@ -35,6 +39,7 @@ from fourview_gateway.web.services import Services
 from fourview_gateway.web.status import StatusCollector, StatusReader
 
 _STOP_SECONDS = 15
+_RECALLED = 5000  # revisions, enough for the windows of 25 devices
 
 
 class Gateway:
@@ -46,7 +51,7 @@ class Gateway:
         database: Database,
         health: EngineHealth,
         loader: Loader,
-        retry_loader: Loader,
+        spare_loader: Loader,
         senders: Mapping[str, Sender],
         clock: Clock,
     ) -> None:
@@ -62,8 +67,14 @@ class Gateway:
         queue, retries = (WorkQueue(database, clock, Study, lanes) for lanes in (live_first, failing))
         self.worker, self.retry_worker = (
             StudyWorker(settings, database, its_queue, spool, its_loader, health, outbox, metrics, clock)
-            for its_queue, its_loader in ((queue, loader), (retries, retry_loader))
+            for its_queue, its_loader in ((queue, loader), (retries, spare_loader))
         )
+
+        shadows = WorkQueue(database, clock, ShadowScore, [IS_SETTLED])
+        self.shadow_worker = ShadowWorker(
+            database, shadows, spool, spare_loader, health.engine, metrics, clock
+        )
+        self._model_changes = ModelChanges(database, health.engine, clock)
 
         status = StatusReader(settings, database, spool, health, clock)
         metrics.registry.register(StatusCollector(status.read))
@@ -86,12 +97,23 @@ class Gateway:
         self.services.intake.recover()
         self._expire()
         self.outbox.readdress()
+        self._recall_recent_scores()
+        self._model_changes.record()
 
     def keep_house(self) -> None:
         self.schedule.follow_clock()
         while self._expire():
             pass
         self.services.audit.flush()
+        self._model_changes.record()
+
+    def _recall_recent_scores(self) -> None:
+        """Fill the windows that drift is measured on, as they were before the restart."""
+        device = Study.manufacturer + " " + Study.device_model
+        recent = select(Revision.result, device).join(Study).order_by(Revision.id.desc()).limit(_RECALLED)
+        with self._database.read() as session:
+            for result, name in reversed(session.execute(recent).all()):
+                self.services.metrics.drift.add(Result.model_validate_json(result), name)
 
     def _expire(self) -> int:
         folder = self.services.spool.images
@@ -120,8 +142,8 @@ def run_gateway(
     with ExitStack() as stack:
         loader = stack.enter_context(Loader(isolate_all=True))
         loader.start_children()
-        retry_loader = stack.enter_context(Loader(workers=1, isolate_all=True))
-        gateway = Gateway(settings, database, health, loader, retry_loader, senders, clock)
+        spare_loader = stack.enter_context(Loader(workers=1, isolate_all=True))
+        gateway = Gateway(settings, database, health, loader, spare_loader, senders, clock)
         gateway.recover()
         services = gateway.services
         routers = _optional_routers(settings, services.records, engine, loader)
@@ -146,7 +168,13 @@ def _optional_routers(
 @contextmanager
 def _working(gateway: Gateway, workers: int) -> Iterator[None]:
     threads, outbox = Threads(), gateway.outbox
-    queues: list[WorkQueue[Any]] = [gateway.worker.queue, gateway.retry_worker.queue, *outbox.queues.values()]
+    retries, shadows = gateway.retry_worker, gateway.shadow_worker
+    queues: list[WorkQueue[Any]] = [
+        gateway.worker.queue,
+        retries.queue,
+        shadows.queue,
+        *outbox.queues.values(),
+    ]
 
     def work(step: Callable[[], bool], wait: Callable[[], None]) -> None:
         if not step():
@@ -156,8 +184,10 @@ def _working(gateway: Gateway, workers: int) -> Iterator[None]:
         for queue in queues:
             queue.renew()
 
-    for worker in [*(gateway.worker for _ in range(workers)), gateway.retry_worker]:
-        threads.start("studies", partial(work, worker.work_once, worker.queue.wait))
+    for _ in range(workers):
+        threads.start("studies", partial(work, gateway.worker.work_once, gateway.worker.queue.wait))
+    threads.start("retries", partial(work, retries.work_once, retries.queue.wait))
+    threads.start("shadows", partial(work, shadows.work_once, shadows.queue.wait))
     for destination, queue in outbox.queues.items():
         threads.start("outbox", partial(work, partial(outbox.deliver_once, destination), queue.wait))
     threads.start("leases", renew_leases, interval=LEASE_SECONDS / 3)

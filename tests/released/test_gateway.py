@@ -72,7 +72,7 @@ def test_every_record_is_as_it_was(start):
         assert [
             study["study_uid"] for study in gateway.http.get(f"/api/studies?{query}").json()
         ] == study_uids
-    sheets = gateway.http.get("/api/studies.csv").text, RECORDED["csv"]
+    sheets = gateway.http.get("/api/studies.csv?names=true").text, RECORDED["csv"]
     assert_holds(*(list(csv.DictReader(sheet.splitlines())) for sheet in sheets))
     assert gateway.http.put("/api/backfills", params={"study_uid": UIDS["backfilled"]}).json() == "pulled"
 

@@ -6,17 +6,20 @@ from sqlalchemy import func, select
 
 from fourview_gateway.gateway import Gateway
 from fourview_gateway.inbound.listener import Listener
+from fourview_gateway.models.engine_health import EngineHealth
 from fourview_gateway.outbound.senders import make_sender
 from fourview_gateway.settings import Settings
 from fourview_gateway.state.database import Database
-from fourview_gateway.state.tables import Delivery, Study
-from fourview_gateway.studies.engine_health import EngineHealth
+from fourview_gateway.state.tables import Delivery, ShadowScore, Study
 from fourview_gateway.web.app import serve_http
 from tests.support.ports import free_port
 from tests.support.service import PORTS, Client
 
 MINUTE, HOUR = 60, 3600
-_NEXT_DUE = [select(func.min(table.due_at)).where(table.due_at.is_not(None)) for table in (Study, Delivery)]
+_NEXT_DUE = [
+    select(func.min(table.due_at)).where(table.due_at.is_not(None))
+    for table in (Study, Delivery, ShadowScore)
+]
 
 
 class FakeClock:
@@ -42,6 +45,8 @@ class Stepper:
         parts = self.parts
         parts.schedule.follow_clock()
         while parts.worker.work_once() or parts.retry_worker.work_once():
+            pass
+        while parts.shadow_worker.work_once():
             pass
         for destination in parts.outbox.queues:
             while parts.outbox.deliver_once(destination):

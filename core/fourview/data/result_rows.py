@@ -29,7 +29,7 @@ def image_cells(image: Image, scored: Iterable[Image] = ()) -> dict[str, object]
         "patient_id": image.patient_id,
         "accession": image.identity.accession,
         "study_date": _real_date(image.identity.study_date),
-        "age": image.age or _age_from_dates(image),
+        "age": age_of(image),
         "manufacturer": image.manufacturer,
         "device_model": image.device_model,
         "image_kind": "+".join(sorted({each.kind or CONVENTIONAL for each in [*scored] or [image]})),
@@ -55,10 +55,11 @@ def result_row(result: Result, columns: Iterable[str], **cells: object) -> dict[
     return {name: cells[name] if name in cells else getattr(result, name) for name in columns}
 
 
-def _age_from_dates(image: Image) -> int | None:
+def age_of(image: Image) -> int | None:
+    """Return the Patient's Age, or else the years from the birth date to the study date."""
     born, examined = _real_date(image.identity.birth_date), _real_date(image.identity.study_date)
     years = (int(examined) - int(born)) // 10_000 if born and examined else 0
-    return years if 0 < years <= _OLDEST else None
+    return image.age or (years if 0 < years <= _OLDEST else None)
 
 
 def _real_date(written: str) -> str:

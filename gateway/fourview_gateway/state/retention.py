@@ -6,19 +6,20 @@ from pathlib import Path
 from sqlalchemy import select
 
 from fourview_gateway.state.database import Database
-from fourview_gateway.state.tables import AuditEvent, Study
+from fourview_gateway.state.tables import AuditEvent, ShadowScore, Study
 
 log = logging.getLogger(__name__)
 
 _BATCH = 20
+_SHADOW_SECONDS = 3600  # the longest that images are kept for a shadow model's sake
 _RETRY_SECONDS = 600
 
 
 def remove_expired(database: Database, folder: Path, hours: float, now: float) -> int:
     """Return how many studies were due to lose their images. Facts, results and reports stay."""
-    expired = (
-        select(Study).where(Study.settled_at <= now - 3600 * hours, Study.due_at.is_(None)).limit(_BATCH)
-    )
+    awaits_shadow = Study.shadows.any(ShadowScore.due_at > now - _SHADOW_SECONDS)
+    is_expired = (Study.settled_at <= now - 3600 * hours) & Study.due_at.is_(None) & ~awaits_shadow
+    expired = select(Study).where(is_expired).limit(_BATCH)
     with database.write() as session:
         studies = session.scalars(expired.with_for_update(skip_locked=True)).all()
         for study in studies:

@@ -7,9 +7,11 @@ from sqlalchemy import update
 from fourview_gateway.clock import Clock
 from fourview_gateway.state.database import Database
 from fourview_gateway.state.leases import LEASE_SECONDS
-from fourview_gateway.state.tables import Delivery, Study
+from fourview_gateway.state.tables import Delivery, ShadowScore, Study, Work
 
 log = logging.getLogger(__name__)
+
+_WORK: tuple[type[Work], ...] = (Study, Delivery, ShadowScore)
 
 
 class Schedule:
@@ -20,7 +22,7 @@ class Schedule:
     def restart(self) -> None:
         """Take back the leases of the last run, whose clock may have been ahead of ours."""
         with self._database.write() as session:
-            for table in (Study, Delivery):
+            for table in _WORK:
                 leased = update(table).where(table.lease.is_not(None))
                 session.execute(leased.values(lease=None, leased_until=None))
         self._pull_back(self._clock())
@@ -35,11 +37,11 @@ class Schedule:
     def _pull_back(self, now: float) -> None:
         """Bring every future time to the present. Work that is then due too early just waits again."""
         with self._database.write() as session:
-            for column in (Study.last_image_at, Study.failing_since, Study.due_at):
+            for column in (Study.last_image_at, Study.failing_since):
                 future = update(Study).where(Study.due_at.is_not(None), column > now)
                 session.execute(future.values({column: now}))
             session.execute(update(Study).where(Study.settled_at > now).values(settled_at=now))
-            session.execute(update(Delivery).where(Delivery.due_at > now).values(due_at=now))
-            for table in (Study, Delivery):
+            for table in _WORK:
+                session.execute(update(table).where(table.due_at > now).values(due_at=now))
                 leased = update(table).where(table.leased_until > now + LEASE_SECONDS)
                 session.execute(leased.values(leased_until=now + LEASE_SECONDS))

@@ -15,9 +15,9 @@ NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
 _PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON")
 
 
-def due_index(name: str, lane: str) -> Index:
+def due_index(name: str, *lanes: str) -> Index:
     """Return an index of the rows that have work due, which are few."""
-    return Index(name, lane, "due_at", sqlite_where=text("due_at IS NOT NULL"))
+    return Index(name, *lanes, "due_at", sqlite_where=text("due_at IS NOT NULL"))
 
 
 def connect(folder: Path) -> Engine:

@@ -37,6 +37,9 @@ class Study(Work):
     patient_name: Mapped[str] = mapped_column(CASELESS_TEXT, index=True, default="")
     accession: Mapped[str] = mapped_column(CASELESS_TEXT, index=True, default="")
     study_date: Mapped[str] = mapped_column(default="")
+    age: Mapped[int | None]
+    manufacturer: Mapped[str] = mapped_column(default="")
+    device_model: Mapped[str] = mapped_column(default="")
     conflict: Mapped[str | None]  # the patients, as JSON, if there are several
     last_image_at: Mapped[float]
     arrivals: Mapped[int] = mapped_column(default=0)
@@ -51,6 +54,9 @@ class Study(Work):
     instances: Mapped[list["Instance"]] = relationship(order_by="Instance.id", cascade="all, delete-orphan")
     revisions: Mapped[list["Revision"]] = relationship(
         order_by="Revision.number", back_populates="study", cascade="all, delete-orphan"
+    )
+    shadows: Mapped[list["ShadowScore"]] = relationship(
+        order_by="ShadowScore.id", back_populates="study", cascade="all, delete-orphan"
     )
 
     @property
@@ -131,6 +137,31 @@ class Delivery(Work):
     delivered_at: Mapped[float | None]
 
     revision: Mapped[Revision] = relationship(back_populates="deliveries")
+
+
+class ShadowScore(Work):
+    """What a shadow model makes of a study's last revision."""
+
+    __tablename__ = "shadow_scores"
+    __table_args__ = (due_index("shadow_scores_due"), NEVER_REUSE_IDS)
+
+    study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"), index=True)
+    model: Mapped[str]
+    version: Mapped[str]
+    demo: Mapped[bool]
+    breasts: Mapped[str | None]  # as JSON
+    agrees: Mapped[bool | None]  # with the live flags
+
+    study: Mapped[Study] = relationship(back_populates="shadows")
+
+
+class OutcomeSheet(Table):
+    """The outcomes as they were last uploaded."""
+
+    __tablename__ = "outcome_sheets"
+
+    sheet: Mapped[bytes]
+    rules: Mapped[str]  # for reading it, as JSON
 
 
 class Backfill(Table):

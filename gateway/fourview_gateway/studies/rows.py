@@ -7,6 +7,7 @@ from pathlib import Path
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from fourview.data.result_rows import age_of
 from fourview.dicom.image import Image
 from fourview.errors import FourviewError
 from fourview.models.scoring import unscored
@@ -126,6 +127,8 @@ def show_patients(study: Study, patients: Sequence[Image]) -> None:
     identity = patients[0].identity
     study.patient_id, study.patient_name = patients[0].patient_id, identity.name
     study.accession, study.study_date = identity.accession, identity.study_date
+    study.age, study.manufacturer = age_of(patients[0]), patients[0].manufacturer
+    study.device_model = patients[0].device_model
     named = [
         {"patient_id": image.patient_id}
         | {name: getattr(image.identity, name) for name in ("issuer", "name", "birth_date")}
@@ -154,6 +157,7 @@ def _revise(session: Session, study: Study, outcome: Revise, now: float) -> None
     for delivery in study.deliveries:
         if delivery.due_at is not None:
             delivery.due_at, delivery.error = None, f"replaced by revision {number}"
+    study.shadows.clear()
     exam, result = outcome.exam, outcome.scored.result.model_copy(update={"revision": number})
     study.revisions.append(
         Revision(

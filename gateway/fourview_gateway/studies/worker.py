@@ -15,6 +15,8 @@ from fourview.models.engine import Cards
 from fourview.models.scoring import first_card, prepare_for, score
 from fourview.pixels.loader import Loader
 from fourview_gateway.clock import Clock
+from fourview_gateway.models.engine_health import EngineHealth
+from fourview_gateway.models.shadow import queue_shadows
 from fourview_gateway.monitoring.logs import safe_text
 from fourview_gateway.monitoring.metrics import Metrics
 from fourview_gateway.outbound.outbox import Outbox
@@ -38,7 +40,6 @@ from fourview_gateway.studies.decide import (
     decide,
     retry,
 )
-from fourview_gateway.studies.engine_health import EngineHealth
 from fourview_gateway.studies.rows import read_study, write_outcome
 
 log = logging.getLogger(__name__)
@@ -158,12 +159,16 @@ class StudyWorker:
             write_outcome(session, study, outcome, now)
             if report:
                 self.outbox.add(session, study.revisions[-1], report)
+                queue_shadows(study, self.health.engine, now)
             study.settle(now)
             return True
 
     def _announce(self, row: Study, study: StudyFacts, outcome: Outcome) -> None:
         if isinstance(outcome, Revise):
-            self.metrics.count_result(outcome.scored.result, self.clock() - study.last_arrival_at)
+            seconds, image = self.clock() - study.last_arrival_at, outcome.exam.patients[0]
+            self.metrics.count_result(
+                outcome.scored.result, seconds, f"{image.manufacturer} {image.device_model}"
+            )
             log.info("study %d has a new revision: %s", row.id, outcome.scored.result.status)
         elif isinstance(outcome, Retry) and outcome.counts:
             log.error("study %d will be tried again: %s", row.id, outcome.reason)

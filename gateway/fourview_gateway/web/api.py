@@ -7,29 +7,21 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from prometheus_client.exposition import choose_encoder
+from pydantic import Field
 
-from fourview.data.result_rows import result_row
 from fourview.data.sheets import write_rows
-from fourview.types import Side
 from fourview_gateway.web.audit import AuditRecord
-from fourview_gateway.web.records import Search, StudyDetail, StudySummary
+from fourview_gateway.web.records import Search, ShadowSummary, StudyDetail, StudySummary
 from fourview_gateway.web.services import Actor, Injected
 from fourview_gateway.web.status import GatewayStatus
+from fourview_gateway.web.tables import LIVE_COLUMNS, SHADOW_COLUMNS, live_row, shadow_cells
 
 router = APIRouter()
 
-_STUDY_COLUMNS = (
-    "study_uid",
-    "patient_id",
-    "patient_name",
-    "accession",
-    "study_date",
-    "state",
-    "status",
-    "revision",
-)
-_BREAST_COLUMNS = ("score", "flagged", "percentile", "model", "model_version", "reason")
-_COLUMNS = (*_STUDY_COLUMNS, *(f"{side}_{name}" for side in Side for name in _BREAST_COLUMNS), "notices")
+
+class Export(Search):
+    shadow: str = Field("", description="The shadow model whose scores are given; by default, the last")
+    names: bool = Field(False, description="Add the column patient_name")
 
 
 @router.get("/healthz")
@@ -66,13 +58,20 @@ def list_studies(gateway: Injected, actor: Actor, search: Annotated[Search, Quer
 
 
 @router.get("/api/studies.csv", response_class=Response)
-def export_studies(gateway: Injected, actor: Actor, search: Annotated[Search, Query()]) -> Response:
-    """Every study that matches `q` and `state`, newest first, as CSV."""
+def export_studies(gateway: Injected, actor: Actor, search: Annotated[Export, Query()]) -> Response:
+    """Every study that matches, newest first, as CSV."""
+    columns = [*LIVE_COLUMNS, *SHADOW_COLUMNS]
+    if search.names:
+        columns.insert(2, "patient_name")
+
+    def cells(study: StudySummary) -> list[object]:
+        row = live_row(study) | shadow_cells(study, search.shadow) | {"patient_name": study.patient_name}
+        return [row[name] for name in columns]
 
     def pieces() -> Iterator[str]:
-        yield _csv([_COLUMNS])
+        yield _csv([columns])
         for page in gateway.records.pages(search, actor):
-            yield _csv([result_row(study, _COLUMNS).values() for study in page])
+            yield _csv(map(cells, page))
 
     headers = {"Content-Disposition": 'attachment; filename="studies.csv"'}
     return StreamingResponse(pieces(), media_type="text/csv", headers=headers)
@@ -102,6 +101,12 @@ def delete_study(gateway: Injected, actor: Actor, study_uid: str) -> None:
     gateway.actions.delete(study_uid, actor)
 
 
+@router.get("/api/shadow")
+def shadow(gateway: Injected) -> list[ShadowSummary]:
+    """How often each shadow version has agreed. `/api/studies?discordant=true` lists where it has not."""
+    return gateway.records.shadow_summaries()
+
+
 @router.get("/api/audit")
 def audit(
     gateway: Injected,
@@ -109,7 +114,7 @@ def audit(
     limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
     study_uid: str | None = None,
 ) -> list[AuditRecord]:
-    """What was received, scored, sent and viewed, oldest first, from the id after `after`."""
+    """What was received, scored, sent and viewed, and each change of model, from the id after `after`."""
     return gateway.audit.read(after, limit, study_uid)
 
 

@@ -13,7 +13,7 @@ from fourview.errors import FourviewError
 from fourview.result import RESEARCH_NOTICE
 from fourview_gateway.monitoring.logs import safe_text
 from fourview_gateway.studies.rows import UnknownStudyError
-from fourview_gateway.web import api, console, stow
+from fourview_gateway.web import api, console, outcomes, stow
 from fourview_gateway.web.access import AccessRules
 from fourview_gateway.web.server import run_server
 from fourview_gateway.web.services import Services
@@ -27,7 +27,7 @@ def make_app(services: Services, more: Sequence[APIRouter]) -> FastAPI:
     )
     app.state.services = services
     app.add_middleware(AccessRules, settings=services.settings)
-    for router in (api.router, stow.router, console.router, *more):
+    for router in (api.router, stow.router, outcomes.router, console.router, *more):
         app.include_router(router)
     app.mount("/static", StaticFiles(packages=[(__package__, "static")]))
     for kind in _STATUSES:

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
+from sqlalchemy.orm import Session
 
 from fourview.types import Frozen
 from fourview_gateway.clock import Clock
@@ -37,6 +38,10 @@ class AuditLog:
         with self._database.read() as session:
             rows = session.scalars(events.filter_by(study_uid=study_uid) if study_uid else events)
             return [AuditRecord.model_validate(row, from_attributes=True) for row in rows]
+
+    def add(self, session: Session, action: str, actor: str, detail: str = "") -> None:
+        """Record a change within the transaction that makes it."""
+        session.add(AuditEvent(time=self._clock(), action=action, actor=actor, detail=detail))
 
     def note_view(self, action: str, actor: str, study_uid: str = "") -> None:
         """Record a look. On a full disk, people may still look, and the record is written later."""

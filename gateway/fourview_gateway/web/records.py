@@ -3,11 +3,11 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, Literal
 
-from pydantic import Field
-from sqlalchemy import or_, select
+from pydantic import Field, computed_field
+from sqlalchemy import func, or_, select
 from sqlalchemy.orm import selectinload
 
 from fourview.dicom.image import Image
@@ -18,16 +18,20 @@ from fourview.models.scoring import is_demo
 from fourview.pixels.loader import Loader
 from fourview.result import Result
 from fourview.types import Array, Frozen
+from fourview_gateway.models.shadow import BREASTS, Breasts
 from fourview_gateway.outbound.pictures import HEAT_MAPS, hung
 from fourview_gateway.state.database import Database
 from fourview_gateway.state.facts import load_image
 from fourview_gateway.state.spool import Spool
-from fourview_gateway.state.tables import Study
+from fourview_gateway.state.tables import ShadowScore, Study
 from fourview_gateway.studies.decide import IGNORED, State
 from fourview_gateway.studies.rows import UnknownStudyError, find_study, shown_result
 from fourview_gateway.web.audit import AuditLog
 
-_SHOWN_COLUMNS = ("state", "error", "patient_id", "patient_name", "accession", "study_date", "last_image_at")
+_SHOWN_COLUMNS = (
+    *("state", "error", "patient_id", "patient_name", "accession", "study_date", "last_image_at"),
+    *("age", "manufacturer", "device_model"),
+)
 
 
 class Search(Frozen):
@@ -35,11 +39,37 @@ class Search(Frozen):
         "", max_length=256, description="The start of a patient ID, patient name or accession number"
     )
     state: State | Literal[""] = Field("", description="By default, every state but `ignored`")
+    since: date | None = Field(None, description="The first study date")
+    until: date | None = Field(None, description="The last study date")
+    discordant: bool = Field(False, description="Only studies that a shadow model flags otherwise")
     sort: Literal["newest", "score"] = Field(
         "newest", description="Scores rank by percentile in each model's card"
     )
     limit: int = Field(50, ge=1, le=1000)
     offset: int = Field(0, ge=0, le=10**9)
+
+
+class ShadowRecord(Frozen):
+    model: str
+    model_version: str
+    demo: bool
+    breasts: Breasts = Field(description="Empty while it waits, or if it has failed")
+    agrees: bool | None = Field(description="Whether it flags the breasts that the live model flags")
+    error: str | None
+
+
+class ShadowSummary(Frozen):
+    model: str
+    model_version: str
+    studies: int
+    waiting: int
+    failed: int
+    compared: int = Field(description="Studies with a flag from both models")
+    discordant: int
+
+    @computed_field(description="The share of the compared studies that are not discordant")
+    def agreement(self) -> float | None:
+        return 1 - self.discordant / self.compared if self.compared else None
 
 
 class StudySummary(Result):
@@ -50,7 +80,11 @@ class StudySummary(Result):
     patient_name: str
     accession: str
     study_date: str
+    age: int | None
+    manufacturer: str
+    device_model: str
     last_image_at: datetime
+    shadows: list[ShadowRecord]
 
 
 class PatientRecord(Frozen):
@@ -93,7 +127,7 @@ class Records:
 
     def pages(self, search: Search, actor: str) -> Iterator[list[StudySummary]]:
         """Yield every match, newest first. Studies that arrive meanwhile shift nothing."""
-        search, before = Search(q=search.q, state=search.state, limit=1000), None
+        search, before = search.model_copy(update={"sort": "newest", "limit": 1000, "offset": 0}), None
         self.audit.note_view("exported", actor)
         while page := self.search(search, actor, before):
             yield page
@@ -105,6 +139,12 @@ class Records:
         )
         if before:
             found = found.where(Study.id < before)
+        if search.since or search.until:
+            days = search.since or date.min, search.until or date.max
+            first, last = (day.isoformat().replace("-", "") for day in days)
+            found = found.where(Study.study_date.between(first, last))
+        if search.discordant:
+            found = found.where(~Study.in_doubt, Study.shadows.any(ShadowScore.agrees.is_(False)))
         if start := search.q.strip():
             columns = (Study.patient_id, Study.patient_name, Study.accession)
             found = found.where(or_(*(column.between(start, start + chr(0x10FFFF)) for column in columns)))
@@ -113,8 +153,25 @@ class Records:
         studies = select(Study).where(Study.id.in_(page)).order_by(*order)
         self.audit.note_view("listed", actor)
         with self.database.read() as session:
-            rows = session.scalars(studies.options(selectinload(Study.revisions)))
+            rows = session.scalars(
+                studies.options(selectinload(Study.revisions), selectinload(Study.shadows))
+            )
             return [StudySummary(**self._summary(study)) for study in rows]
+
+    def shadow_summaries(self) -> list[ShadowSummary]:
+        row = ShadowScore
+        counts = select(
+            row.model,
+            row.version.label("model_version"),
+            func.count().label("studies"),
+            func.count(row.due_at).label("waiting"),
+            func.count().filter(row.due_at.is_(None), row.breasts.is_(None)).label("failed"),
+            func.count(row.agrees).label("compared"),
+            func.count().filter(row.agrees.is_(False)).label("discordant"),
+        )
+        with self.database.read() as session:
+            found = session.execute(counts.group_by(row.model, row.version).order_by(func.min(row.id)))
+            return [ShadowSummary(**summary._asdict()) for summary in found]
 
     def study(self, study_uid: str, actor: str) -> StudyDetail:
         with self.database.read() as session:
@@ -168,4 +225,20 @@ class Records:
 
     def _summary(self, study: Study) -> dict[str, Any]:
         columns = {name: getattr(study, name) for name in _SHOWN_COLUMNS}
-        return dict(shown_result(study, is_demo(self.engine.cards))) | columns | {"number": study.id}
+        shadows = [
+            ShadowRecord(
+                model=row.model,
+                model_version=row.version,
+                demo=row.demo,
+                breasts=BREASTS.validate_json(row.breasts or "{}"),
+                agrees=row.agrees,
+                error=row.error,
+            )
+            for row in study.shadows
+            if not study.in_doubt
+        ]
+        return (
+            dict(shown_result(study, is_demo(self.engine.cards)))
+            | columns
+            | {"number": study.id, "shadows": shadows}
+        )

@@ -7,11 +7,11 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from fourview_gateway.inbound.intake import Intake
+from fourview_gateway.models.engine_health import EngineHealth
 from fourview_gateway.monitoring.metrics import Metrics
 from fourview_gateway.settings import Settings
 from fourview_gateway.state.spool import Spool
 from fourview_gateway.studies.actions import Actions
-from fourview_gateway.studies.engine_health import EngineHealth
 from fourview_gateway.web.audit import AuditLog
 from fourview_gateway.web.records import Records
 from fourview_gateway.web.status import GatewayStatus

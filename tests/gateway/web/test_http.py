@@ -54,7 +54,8 @@ def test_list_search_sort_export_and_delete(gateway):
     assert (listed(q="a7"), listed(q="%"), listed(state="set_aside")) == ([plain], [], [])
     assert gateway.http.get("/api/studies?limit=0").status_code == 422
 
-    rows = list(csv.DictReader(io.StringIO(gateway.http.get("/api/studies.csv").text)))
+    assert "Eve" not in gateway.http.get("/api/studies.csv").text
+    rows = list(csv.DictReader(io.StringIO(gateway.http.get("/api/studies.csv?names=true").text)))
     assert (len(rows), rows[1]["patient_name"], rows[1]["L_flagged"]) == (3, "'=cmd()^Eve", "True")
 
     assert gateway.http.delete(f"/api/studies/{lesion}").status_code == 204

@@ -18,6 +18,7 @@ from fourview_gateway.state.facts import Attributes, dump_image, identity_digest
 revision = "0002"
 down_revision = "0001"
 
+_NEW_FACTS = ("modality", "exposed_at", "age", "manufacturer", "device_model")
 _SELECTION = ("study_uid", "views", "skipped", "notes")
 
 
@@ -115,7 +116,7 @@ def _convert_instances(study: Any, last_report: Dataset) -> dict[str, Image]:
         found = None
         if path.exists():
             attributes, found = read(read_header(path)[0])
-            image = replace(image, modality=found.modality, exposed_at=found.exposed_at)
+            image = replace(image, **{name: getattr(found, name) for name in _NEW_FACTS})
         elif image.patient_id == reported[1].patient_id:
             attributes, found = reported
         if found:

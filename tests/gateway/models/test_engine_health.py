@@ -2,7 +2,7 @@ import threading
 import time
 
 from fourview.errors import EngineUnavailableError
-from fourview_gateway.studies import engine_health
+from fourview_gateway.models import engine_health
 from tests.support.engines import Faulty
 from tests.support.phantoms import exam
 

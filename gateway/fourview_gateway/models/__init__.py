@@ -1,0 +1,1 @@
+"""The models in service: their health, their changes, and scoring in shadow."""
