@@ -3,6 +3,7 @@
 import csv
 import html
 import re
+import shutil
 import sqlite3
 from contextlib import ExitStack, closing
 
@@ -21,8 +22,9 @@ UIDS, STUDIES = RECORDED["uids"], RECORDED["studies"]
 
 
 @pytest.fixture(scope="module")
-def engine():
-    return InProcessEngine(STORED / "repository")
+def engine(tmp_path_factory):
+    """On a copy, since a version gets its checksums when it is first opened."""
+    return InProcessEngine(shutil.copytree(STORED / "repository", tmp_path_factory.mktemp("models") / "copy"))
 
 
 @pytest.fixture
