@@ -109,8 +109,8 @@ def shadow(options, folder):
     ):
         wait_for(lambda: time.sleep(1) or beside.http.get("/api/status").json()["shadows"], 300)
         services = {"alone": alone, "with a shadow": beside}
-        contenders = {name: partial(_through_gateway, s, _c_store, sent) for name, s in services.items()}
-        compare("shadow", contenders, options.rounds, lambda: (time.sleep(2), _settle(sent)))
+        contenders = {name: partial(through_gateway, s, c_store, sent) for name, s in services.items()}
+        compare("shadow", contenders, options.rounds, lambda: (time.sleep(2), settle_disk(sent)))
         assert beside.http.get("/api/shadow").json()[0]["compared"] >= options.rounds
 
 

@@ -42,7 +42,7 @@ def serve(
 
     from fourview_cli.running import running_service, stop_signal
     from fourview_gateway.monitoring.logs import configure_logging
-    from fourview_gateway.peers.listening import raise_handle_limit
+    from fourview_gateway.peers.server_sockets import raise_handle_limit
     from fourview_gateway.settings import load_settings
 
     settings = load_settings(**flags)

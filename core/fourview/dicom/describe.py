@@ -11,7 +11,7 @@ from pydicom import Dataset
 from fourview.dicom.file import read_file, text
 from fourview.dicom.image import Identity, Image
 from fourview.dicom.kinds import read_kind, rejected_uids, rejects_for_quality
-from fourview.dicom.labels import read_label
+from fourview.dicom.view_and_side import read_label
 from fourview.errors import UnusableImageError, unreadable
 from fourview.types import View
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pydicom import Dataset
 
 from fourview.dicom.file import text
-from fourview.dicom.labels import read_side
+from fourview.dicom.view_and_side import read_side
 from fourview.pixels.facing import Facing
 from fourview.types import Array, Frozen, Side
 

@@ -13,8 +13,8 @@ from fourview_gateway.inbound.intake import Intake
 from fourview_gateway.inbound.negotiation import accept_contexts
 from fourview_gateway.monitoring.logs import error_comment, safe_text
 from fourview_gateway.peers import tls
-from fourview_gateway.peers.listening import Connection, ListeningPort
 from fourview_gateway.peers.pynetdicom_internals import Acceptor
+from fourview_gateway.peers.server_sockets import Connection, ListeningPort
 from fourview_gateway.settings import Settings
 from fourview_gateway.state.spool import RefusedError, Spool, Transfer
 

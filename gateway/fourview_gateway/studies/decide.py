@@ -77,6 +77,10 @@ class StudyFacts:
     scored: Scored | None = None  # by this attempt
     mishap: Mishap | None = None
 
+    @property
+    def needs_review(self) -> bool:
+        return self.revision is None or self.in_doubt or self.rescore
+
 
 @dataclass(frozen=True)
 class Decode:
@@ -96,6 +100,8 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Arrival(Outcome):
+    """An object has come. One that may change the result puts it in doubt."""
+
     raises_doubt: bool
 
 
@@ -115,6 +121,8 @@ class Wait(Outcome):
 
 @dataclass(frozen=True)
 class Retry(Outcome):
+    """The attempt has failed, for a reason that may pass."""
+
     reason: str
     counts: bool  # towards giving up
 
@@ -130,6 +138,8 @@ class Keep(Outcome):
 
 @dataclass(frozen=True)
 class Revise(Outcome):
+    """There is a new result."""
+
     exam: Exam
     scored: Scored
     error: str | None = None  # why some or all of the exam was given up
@@ -137,6 +147,8 @@ class Revise(Outcome):
 
 @dataclass(frozen=True)
 class Report(Outcome):
+    """The study is quiet, so its last revision gets a report."""
+
     result: Result
     with_pictures: bool
 
@@ -160,140 +172,123 @@ def on_rescore(state: str, now: float) -> Outcome:
 
 
 def decide(study: StudyFacts, cards: Cards, timing: Timing, now: float) -> Decode | Score | Outcome:
-    revision = study.revision
-    if not any(image.is_mammogram for image in study.images):
-        if not (revision and revision.reported):
-            return Ignore("ignored", None, assemble(study.uid, study.images).selection(with_paths=False))
-    elif revision is None or _needs_review(study):
-        return _review(study, cards, timing, now)
-    if study.mishap:
-        return retry(study, study.mishap, timing, now)
-    if cards and (wanted := undecoded(study.images, accepted_kinds(cards))):
-        return Decode(wanted)  # of a migrated study, which has no fingerprints yet
-
-    selection = revisions.with_new_objects(study.selection or revision.result, study.images)
-    if revision.reported or _busy_until(study, revision.complete, timing, now):
-        return _keep(study, revision, selection, timing, now)
-    result = revisions.current_result(revision.result, selection)
-    return Report(_at_rest(revision), None, result, with_pictures=study.failures < FEWEST_ATTEMPTS)
-
-
-def _review(study: StudyFacts, cards: Cards, timing: Timing, now: float) -> Decode | Score | Outcome:
-    """Decide whether the study needs a new result."""
-    mishap = study.mishap if cards else Mishap("there is no model yet", engine_down=True)
-    if mishap and (mishap.engine_down or not _gives_up(study, timing, now)):
-        return retry(study, mishap, timing, now)
-    if not mishap and (wanted := undecoded(study.images, accepted_kinds(cards))):
-        return Decode(wanted)
-
-    old = study.revision.result if study.revision else None
-    images = revisions.without_replaced_files(study.images, old, cards)
-    exam = assemble_for(study.uid, images, cards)
-    trouble = mishap.reason if mishap else _temporary_fault(exam)
-    if trouble and not _gives_up(study, timing, now):
-        return retry(study, Mishap(trouble), timing, now)
-
-    until, scored = _busy_until(study, exam.complete, timing, now), study.scored
-    standing = revisions.outlasts_retention(old, exam, images, cards) if old else None
-    if mishap:
-        reason = f"scoring keeps failing: {trouble}"
-        scored = Scored(unscored(exam.selection(with_paths=False), reason, is_demo(cards)), [])
-    elif standing:
-        scored = Scored(standing, [])
-
-    if kept := _keep_if_right(study, exam, scored, standing, bool(trouble), timing, now):
-        return kept
-    if until and not exam.complete:
-        return Wait("receiving", until, exam)
-    return Revise("scored", until or now, exam, scored, trouble or None) if scored else Score(images)
-
-
-def _keep_if_right(
-    study: StudyFacts,
-    exam: Exam,
-    scored: Scored | None,
-    standing: Result | None,
-    gives_up: bool,
-    timing: Timing,
-    now: float,
-) -> Keep | None:
-    """Return None if the last revision will not do for this exam, or if that is not known yet."""
-    revision = study.revision
-    if revision is None or revision.identity != identity_digest(exam.patients[0]):
-        return None
-    if standing:
-        until = _busy_until(study, exam.complete, timing, now)
-        if (
-            until
-            and revision.reported
-            and any(image.view and not image.unavailable for image in study.images)
-        ):
-            return Keep("receiving", until, standing, exam)  # the rest may be on its way again
-        return _keep(study, revision, standing, timing, now, exam)
-    if scored:
-        is_right = gives_up == revision.was_given_up and revisions.says_the_same(
-            scored.result, revision.result
-        )
-    else:
-        is_unchanged = revision.scored_files == revisions.digest(exam) and revisions.covers(
-            exam, revision.result
-        )
-        is_right = is_unchanged and not study.rescore
-    selection = exam.selection(with_paths=False)
-    return (
-        _keep(study, revision, selection, timing, now, exam, None if gives_up else scored)
-        if is_right
-        else None
-    )
-
-
-def _keep(
-    study: StudyFacts,
-    revision: LastRevision,
-    selection: Selection,
-    timing: Timing,
-    now: float,
-    exam: Exam | None = None,
-    rescored: Scored | None = None,
-) -> Keep:
-    if revision.reported:
-        return Keep(_at_rest(revision), None, selection, exam, rescored)
-    return Keep(
-        "scored", _busy_until(study, revision.complete, timing, now) or now, selection, exam, rescored
-    )
-
-
-def _needs_review(study: StudyFacts) -> bool:
-    return study.revision is None or study.in_doubt or study.rescore
-
-
-def _at_rest(revision: LastRevision) -> State:
-    return "set_aside" if revision.was_given_up else "reported"
-
-
-def _busy_until(study: StudyFacts, complete: bool, timing: Timing, now: float) -> float | None:
-    """Return when to look again, or None if the study has been quiet for long enough."""
-    until = study.last_arrival_at + (timing.quiet_seconds if complete else timing.incomplete_seconds)
-    if until > now:
-        return until
-    return now + _SOON if study.arriving else None
+    """Return the next step or the outcome for a study that is due."""
+    return _Situation(study, cards, timing, now).decide()
 
 
 def retry(study: StudyFacts, mishap: Mishap, timing: Timing, now: float) -> Retry:
-    state: State = "receiving" if _needs_review(study) else "scored"
+    state: State = "receiving" if study.needs_review else "scored"
     if mishap.engine_down:
         return Retry(state, now + _SOON, mishap.reason, counts=False)
     pause = back_off(study.failures + 1, timing.longest_retry_seconds)
     return Retry(state, now + pause, mishap.reason, counts=True)
 
 
-def _gives_up(study: StudyFacts, timing: Timing, now: float) -> bool:
-    if study.failing_since is None or study.failures + 1 < FEWEST_ATTEMPTS:
-        return False
-    return now - study.failing_since >= 3600 * timing.give_up_hours
+@dataclass(frozen=True)
+class _Situation:
+    study: StudyFacts
+    cards: Cards
+    timing: Timing
+    now: float
+
+    def decide(self) -> Decode | Score | Outcome:
+        study, revision = self.study, self.study.revision
+        if not any(image.is_mammogram for image in study.images):
+            if not (revision and revision.reported):
+                return Ignore("ignored", None, assemble(study.uid, study.images).selection(with_paths=False))
+        elif revision is None or study.needs_review:
+            return self._review()
+        if study.mishap:
+            return retry(study, study.mishap, self.timing, self.now)
+        if self.cards and (wanted := undecoded(study.images, accepted_kinds(self.cards))):
+            return Decode(wanted)  # of a migrated study, which has no fingerprints yet
+
+        selection = revisions.with_new_objects(study.selection or revision.result, study.images)
+        if revision.reported or self._busy_until(revision.complete):
+            return self._keep(revision, selection)
+        result = revisions.current_result(revision.result, selection)
+        return Report(_at_rest(revision), None, result, with_pictures=study.failures < FEWEST_ATTEMPTS)
+
+    def _review(self) -> Decode | Score | Outcome:
+        """Decide whether the study needs a new result."""
+        study, cards = self.study, self.cards
+        mishap = study.mishap if cards else Mishap("there is no model yet", engine_down=True)
+        if mishap and (mishap.engine_down or not self._has_failed_for_hours()):
+            return retry(study, mishap, self.timing, self.now)
+        if not mishap and (wanted := undecoded(study.images, accepted_kinds(cards))):
+            return Decode(wanted)
+
+        old = study.revision.result if study.revision else None
+        images = revisions.without_replaced_files(study.images, old, cards)
+        exam = assemble_for(study.uid, images, cards)
+        error = mishap.reason if mishap else _temporary_fault(exam)
+        if error and not self._has_failed_for_hours():
+            return retry(study, Mishap(error), self.timing, self.now)
+
+        scored = study.scored
+        standing = revisions.outlasts_retention(old, exam, images, cards) if old else None
+        if mishap:
+            reason = f"scoring keeps failing: {error}"
+            scored = Scored(unscored(exam.selection(with_paths=False), reason, is_demo(cards)), [])
+        elif standing:
+            scored = Scored(standing, [])
+
+        if (revision := study.revision) and revision.identity == identity_digest(exam.patients[0]):
+            if standing:
+                return self._keep_after_retention(revision, standing, exam)
+            if self._is_still_right(revision, exam, scored, error):
+                return self._keep(revision, exam.selection(with_paths=False), exam, None if error else scored)
+        until = self._busy_until(exam.complete)
+        if until and not exam.complete:
+            return Wait("receiving", until, exam)
+        return Revise("scored", until or self.now, exam, scored, error) if scored else Score(images)
+
+    def _is_still_right(
+        self, revision: LastRevision, exam: Exam, scored: Scored | None, error: str | None
+    ) -> bool:
+        """Compare the results if the exam has been scored, and else the files."""
+        if scored:
+            is_same = revisions.says_the_same(scored.result, revision.result)
+            return is_same and bool(error) == revision.was_given_up
+        is_same = revision.scored_files == revisions.digest(exam) and revisions.covers(exam, revision.result)
+        return is_same and not self.study.rescore
+
+    def _keep(
+        self,
+        revision: LastRevision,
+        selection: Selection,
+        exam: Exam | None = None,
+        rescored: Scored | None = None,
+    ) -> Keep:
+        if revision.reported:
+            return Keep(_at_rest(revision), None, selection, exam, rescored)
+        return Keep("scored", self._busy_until(revision.complete) or self.now, selection, exam, rescored)
+
+    def _keep_after_retention(self, revision: LastRevision, standing: Result, exam: Exam) -> Keep:
+        """Hold on to the files that have come late for a while, since the rest may be on its way again."""
+        has_files = any(image.view and not image.unavailable for image in self.study.images)
+        if revision.reported and has_files and (until := self._busy_until(exam.complete)):
+            return Keep("receiving", until, standing, exam)
+        return self._keep(revision, standing, exam)
+
+    def _busy_until(self, complete: bool) -> float | None:
+        """Return when to look again, or None if the study has been quiet for long enough."""
+        wait = self.timing.quiet_seconds if complete else self.timing.incomplete_seconds
+        if (until := self.study.last_arrival_at + wait) > self.now:
+            return until
+        return self.now + _SOON if self.study.arriving else None
+
+    def _has_failed_for_hours(self) -> bool:
+        if self.study.failing_since is None or self.study.failures + 1 < FEWEST_ATTEMPTS:
+            return False
+        return self.now - self.study.failing_since >= 3600 * self.timing.give_up_hours
 
 
-def _temporary_fault(exam: Exam) -> str:
-    """Return why an image that matters cannot be read at present, or ""."""
+def _at_rest(revision: LastRevision) -> State:
+    return "set_aside" if revision.was_given_up else "reported"
+
+
+def _temporary_fault(exam: Exam) -> str | None:
+    """Return why an image that matters cannot be read at present, if one cannot."""
     faults = (image.unavailable for image in exam.skipped if image.cause not in ("rejected", "replaced"))
-    return next((fault.reason for fault in faults if fault and fault.cause == "temporary"), "")
+    return next((fault.reason for fault in faults if fault and fault.cause == "temporary"), None)

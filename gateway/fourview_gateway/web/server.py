@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from fourview_gateway.peers import tls
-from fourview_gateway.peers.listening import Connection, ListeningPort
+from fourview_gateway.peers.server_sockets import Connection, ListeningPort
 from fourview_gateway.settings import Settings
 
 _ANSWER_SECONDS = 1  # lets a route answer 408 before the port hangs up

@@ -5,7 +5,7 @@ from pydicom.sr.coding import Code, snomed_mapping
 
 from fourview.dicom.describe import describe
 from fourview.dicom.file import data_set
-from fourview.dicom.labels import MODIFIER_CODES, VIEW_CODES, read_side
+from fourview.dicom.view_and_side import MODIFIER_CODES, VIEW_CODES, read_side
 from fourview.exams.exam import assemble
 from fourview_training.data.mammogram import code_item
 from tests.support.phantoms import changed, exam, rejection_note, save
