@@ -11,7 +11,7 @@ import numpy as np
 
 from fourview.calibration.fitting import Sample, cross_fit, fit_scaling, fit_threshold
 from fourview.calibration.graph import with_scaling
-from fourview.calibration.provenance import choose_version, scoring_versions, unscaled_logits
+from fourview.calibration.provenance import trace_scores
 from fourview.engines.runtimes import OnnxRuntime
 from fourview.errors import FourviewError
 from fourview.evaluation.flow import Flow, Loss, count_flow
@@ -24,7 +24,7 @@ from fourview.models.calibration import Calibration, CalibrationData, DataFile, 
 from fourview.models.card import Card
 from fourview.models.listing import ListedRole
 from fourview.models.parity import check_model
-from fourview.models.repository import ONNX_FILE, open_version, version_folder
+from fourview.models.repository import ONNX_FILE, version_folder
 from fourview.models.scoring import sigmoid
 from fourview.system.progress import printable
 from fourview.triton.activation import add_successor, find_version, require_model
@@ -64,13 +64,7 @@ def calibrate(repository: Path, request: Request) -> Calibrated:
     if request.version:
         find_version(repository, request.model, request.version)
     scores = read_scores(request.scores, date_order=request.rules.date_order)
-    scorers = [
-        (open_version(repository / request.model / number), breasts)
-        for number, breasts in scoring_versions(repository, request.model, scores).items()
-    ]
-    source = choose_version(repository, request.model, request.version, [card for card, _ in scorers])
-    logits = unscaled_logits(scores, [s for s in scorers if s[0].weights_version == source.weights_version])
-
+    source, logits = trace_scores(repository, request.model, request.version, scores)
     joined = join(scores, read_outcomes(request.outcomes, request.rules))
     require_usable(joined)
     is_own = ~np.isnan(logits[joined.exams.exams]).all(axis=1)
@@ -177,7 +171,7 @@ def _warnings(calibration: Calibration, flow: Flow) -> Iterator[str]:
     if share > MOST_CANCERS:
         yield (
             f"{share:.1%} of these exams have cancer, so they are not consecutive screens. The version "
-            "reports no probability of cancer, and its recall rate in screening will be lower."
+            "reports no probability of cancer, and its recall rate in screening will differ."
         )
     elif not calibration.gives_probability:
         yield "The scores do not rise with cancer, so the version reports no probability of cancer."

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 
+from fourview import score
 from fourview.calibration.calibrate import Request, calibrate
 from fourview.engines.in_process import InProcessEngine
 from fourview.engines.runtimes import OnnxRuntime, load_fastest
@@ -20,6 +21,7 @@ from fourview.models.repository import FP16_FILE, ONNX_FILE
 from fourview.models.scoring import sigmoid
 from fourview.triton.activation import promote
 from tests.support.commands import fourview
+from tests.support.phantoms import exam, save
 from tests.support.versions import add_version
 
 EXAMS = 2000
@@ -37,7 +39,7 @@ class Site:
         random = np.random.default_rng(0)
         self.logits = random.normal(-1, 2, (EXAMS, 2))
         self.cancers = random.random((EXAMS, 2)) < sigmoid(0.7 * self.logits + intercept)
-        rows = [f"SECRET{exam},{'LR'[side]}" for exam, side in np.argwhere(self.cancers)]
+        rows = [f"SECRET{number},{'LR'[side]}" for number, side in np.argwhere(self.cancers)]
         self.outcomes.write_text("\n".join(["MRN,Side", *rows]))
         self.score()
 
@@ -47,11 +49,11 @@ class Site:
     def score(self, *cards):
         """Write the scores that these versions give, taking the exams in turn."""
         cards, rows = cards or [self.card(1)], []
-        for exam, logits in enumerate(self.logits):
-            card = cards[exam % len(cards)]
-            rows.append({"patient_id": f"SECRET{exam}", "study_date": f"2024{1 + exam % 12:02}17"})
-            for side, score in zip("LR", sigmoid(card.scaling.apply(logits)).round(6), strict=True):
-                fields = {"score": score, "model": card.model, "model_version": card.version}
+        for number, logits in enumerate(self.logits):
+            card = cards[number % len(cards)]
+            rows.append({"patient_id": f"SECRET{number}", "study_date": f"2024{1 + number % 12:02}17"})
+            for side, given in zip("LR", sigmoid(card.scaling.apply(logits)).round(6), strict=True):
+                fields = {"score": given, "model": card.model, "model_version": card.version}
                 rows[-1] |= {f"{side}_{name}": value for name, value in fields.items()}
                 rows[-1][f"{side}_threshold"] = card.threshold
         with self.scores.open("w") as file:
@@ -93,6 +95,20 @@ def test_the_new_version_meets_the_aim_and_its_graph_gives_the_probability(site,
     assert np.array_equal(after.heatmap, before.heatmap)
 
 
+def test_only_a_calibrated_version_gives_a_probability(site, tmp_path):
+    paths = save(list(exam("L").values()), tmp_path / "study")
+    (before,) = score(paths, repository=site.repository)
+    site.calibrate()
+    (after,) = score(paths, repository=site.repository)
+    assert "probability" not in before.model_dump_json()
+    old, new = before.breasts["L"], after.breasts["L"]
+    assert (
+        new.probability
+        == new.score
+        == pytest.approx(sigmoid(site.card(2).scaling.apply(old.logit)), abs=1e-5)
+    )
+
+
 def test_a_trained_model_passes_its_canaries_in_lower_precisions(demo_repository, tmp_path):
     site = Site(tmp_path, demo_repository)
     site.calibrate()
@@ -123,6 +139,18 @@ def test_exams_that_another_model_scored_are_left_out(site):
         site.calibrate()
     new = site.calibrate(version=1)
     assert (new.calibration.data.exams, new.losses[0].exams) == (0.8 * EXAMS, 0.2 * EXAMS)
+
+
+def test_a_shadow_is_calibrated_from_the_gateways_shadow_columns(site):
+    add_version(site.repository, name="next", shadow=True)
+    header, *rows = site.scores.read_text().splitlines()
+    header += ",shadow_model,shadow_model_version,shadow_left_score,shadow_right_score"
+    shadows = sigmoid(site.logits / 2 + 1).round(6)
+    rows = [f"{row},next,1,{left},{right}" for row, (left, right) in zip(rows, shadows, strict=True)]
+    site.scores.write_text("\n".join([header, *rows]))
+    live, shadow = site.calibrate(), site.calibrate("next")
+    assert (live.role, shadow.role) == ("live", "shadow")
+    assert shadow.calibration.scaling.slope == pytest.approx(2 * live.calibration.scaling.slope, rel=1e-3)
 
 
 @pytest.mark.parametrize(
