@@ -42,12 +42,12 @@ def write_repository(folder):
             precisions=("f32",),
         )
         (graphs := folder / ".graphs").mkdir(parents=True)
-        onnx.save(_detector(*card.input_shape), graphs / ONNX_FILE)
+        onnx.save(detector(*card.input_shape), graphs / ONNX_FILE)
         add_version(folder, graphs, with_canaries(card, OnnxRuntime(graphs / ONNX_FILE).run))
     return folder
 
 
-def _detector(views, height, width):
+def detector(views, height, width):
     """Return the ONNX model. A view's two features are its highest contrast and its brightness."""
     nodes, constants = [], []
 

@@ -23,5 +23,4 @@ def test_a_threshold_from_half_of_a_real_set_holds_on_the_other_half(repository,
     results = [result.breasts.values() for result in fourview.score(second, repository=models)]
     own = [breasts for breasts in results if any(breast.model == "dualview" for breast in breasts)]
     recalled = sum(any(breast.flagged for breast in breasts) for breasts in own)
-    print(f"{new.calibration.data.exams} exams gave a threshold that flags {recalled} of {len(own)} others")
     assert abs(recalled / len(own) - 0.1) < 0.055  # two standard errors, with 235 exams a side
