@@ -72,13 +72,19 @@ def promote(
     ] = None,
 ) -> None:
     """Make a version live. A running service follows."""
+    from fourview.models.lineup import read_lineup
     from fourview.triton import activation
 
+    before = read_lineup(repository).live.get(name)
     card, replaced = activation.promote(repository, name, version, take_over)
     print(f"{name} version {card.version} is live")
     if replaced:
         print(f"On standby, to serve only if {name} fails: {', '.join(replaced)}")
-    print(f"To go back: fourview rollback {name}")
+        print(f"To go back: fourview rollback {name}")
+    elif not before:
+        print(f"To go back: fourview models retire {name}")
+    elif before != card:
+        print(f"To go back: fourview rollback {name} --to {before.version}")
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """Triton follows the roles in a repository, whatever is broken in it."""
 
 import contextlib
+import os
 import shutil
 
 import psutil
@@ -71,6 +72,7 @@ def test_a_shadow_comes_breaks_and_takes_over_without_a_restart(models, monkeypa
             assert client.get_model_metadata("fvnet").versions == ["1"]
 
         (stub,) = processes(watchdog.SHADOW_PROCESS)
+        assert os.sched_getscheduler(stub.pid) == os.SCHED_IDLE
         stub.kill()
         engine.check()
         with pytest.raises(EngineError):

@@ -1,6 +1,8 @@
 """Triton's `onnxruntime` backend, on fourview's tuned CPU path."""
 
+import contextlib
 import os
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +18,15 @@ from fourview.triton.watchdog import SHADOW_PROCESS
 
 class TritonPythonModel:
     def initialize(self, arguments: dict[str, str]) -> None:
-        if arguments["model_name"].endswith(SHADOW_SUFFIX):
+        is_shadow = arguments["model_name"].endswith(SHADOW_SUFFIX)
+        if is_shadow:
             Path("/proc/self/comm").write_text(SHADOW_PROCESS)
-            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))  # the runtime's threads inherit it
+        stub_threads = _threads() - {threading.get_native_id()}  # which must answer Triton's health checks
         self._runtime = load_fastest(Path(triton.get_model_dir()))
+        if is_shadow:  # only now, since Triton takes up no other version while this one loads
+            for thread in _threads() - stub_threads:
+                with contextlib.suppress(ProcessLookupError):
+                    os.sched_setscheduler(thread, os.SCHED_IDLE, os.sched_param(0))
 
     def execute(self, requests: list[Any]) -> None:
         """Send each answer as soon as it is ready, not with the rest of its batch."""
@@ -31,3 +38,7 @@ class TritonPythonModel:
             request.get_response_sender().send(
                 triton.InferenceResponse(tensors), flags=triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL
             )
+
+
+def _threads() -> set[int]:
+    return {int(task.name) for task in Path("/proc/self/task").iterdir()}
