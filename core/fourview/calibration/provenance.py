@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from fourview.data.ids import loose_id
 from fourview.errors import FourviewError
 from fourview.evaluation.scores import Scores, read_score
 from fourview.models.card import Card
@@ -97,8 +98,8 @@ def _choose_version(repository: Path, model: str, number: int | None, scorers: l
 
 def _versions_of(scores: Scores, model: str, prefix: str) -> Array:
     """Return the model's version in each row of the columns with that prefix, or "" for another model."""
-    names, numbers = (np.array(scores.sheet.column(prefix + name)) for name in ("model", "model_version"))
-    return np.where(names == model, numbers, "")
+    numbers = scores.sheet.parse(f"{prefix}model_version", loose_id, "")  # a spreadsheet may save 1 as 1.0
+    return np.where(np.array(scores.sheet.column(f"{prefix}model")) == model, numbers, "")
 
 
 def _numbers(cards: list[Card]) -> str:

@@ -146,7 +146,7 @@ def test_a_shadow_is_calibrated_from_the_gateways_shadow_columns(site):
     header, *rows = site.scores.read_text().splitlines()
     header += ",shadow_model,shadow_model_version,shadow_left_score,shadow_right_score"
     shadows = sigmoid(site.logits / 2 + 1).round(6)
-    rows = [f"{row},next,1,{left},{right}" for row, (left, right) in zip(rows, shadows, strict=True)]
+    rows = [f"{row},next,1.0,{left},{right}" for row, (left, right) in zip(rows, shadows, strict=True)]
     site.scores.write_text("\n".join([header, *rows]))
     live, shadow = site.calibrate(), site.calibrate("next")
     assert (live.role, shadow.role) == ("live", "shadow")
