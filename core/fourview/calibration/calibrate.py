@@ -79,6 +79,7 @@ def calibrate(repository: Path, request: Request) -> Calibrated:
         made_on=date.today(),
         from_version=source.version,
         weights_version=source.weights_version,
+        weights_hash=source.weights_hash,
         scaling=scaling,
         aim=request.aim,
         share=request.share,

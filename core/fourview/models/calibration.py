@@ -42,6 +42,7 @@ class Calibration(Frozen):
     made_on: date
     from_version: str
     weights_version: str  # the version that brought the weights
+    weights_hash: str  # that version's
     scaling: Scaling  # which the graph applies itself
     aim: Aim
     share: float

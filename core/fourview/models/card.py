@@ -1,5 +1,6 @@
 """The model card: what a model must be fed, and how to read what it gives back."""
 
+import hashlib
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -96,6 +97,13 @@ class Card(Frozen):
     def weights_version(self) -> str:
         """Return the version that brought these weights. A calibration does not change them."""
         return self.calibration.weights_version if self.calibration else self.version
+
+    @property
+    def weights_hash(self) -> str:
+        """Return a hash of that version's canary logits, which tells repositories apart."""
+        if self.calibration:
+            return self.calibration.weights_hash
+        return hashlib.sha256(repr(self.canary_logits).encode()).hexdigest()[:8]
 
     @property
     def scaling(self) -> Scaling:

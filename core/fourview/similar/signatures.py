@@ -1,7 +1,6 @@
 """Describe a breast by two vectors that can be compared: one for its CC view and one for its MLO view."""
 
 import functools
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -63,9 +62,8 @@ class ModelFeatures:
 
     @property
     def name(self) -> str:
-        """Return the model and version, with a hash of the canaries' logits that tells repositories apart."""
-        weights = hashlib.sha256(repr(self.card.canary_logits).encode()).hexdigest()[:8]
-        return f"{self.card.model} version {self.card.version} ({weights})"
+        """Return the name of the weights. A calibration keeps it, since it changes no feature."""
+        return f"{self.card.model} version {self.card.weights_version} ({self.card.weights_hash})"
 
     def prepare(self, study_uid: str, images: Sequence[Image], loader: Loader) -> Prepared:
         return prepare(study_uid, images, self.card.preprocessing, self.card.accepts, loader)

@@ -19,6 +19,7 @@ from fourview.models.listing import list_versions
 from fourview.models.parity import canaries, check_canaries
 from fourview.models.repository import FP16_FILE, ONNX_FILE
 from fourview.models.scoring import sigmoid
+from fourview.similar.signatures import ModelFeatures
 from fourview.triton.activation import promote
 from tests.support.commands import fourview
 from tests.support.phantoms import exam, save
@@ -92,7 +93,8 @@ def test_the_new_version_meets_the_aim_and_its_graph_gives_the_probability(site,
     views = canaries(old, 4)
     before, after = engine.infer(old, views), InProcessEngine(site.repository).infer(new, views)
     assert after.logit == pytest.approx(new.scaling.apply(before.logit), abs=1e-4)
-    assert np.array_equal(after.heatmap, before.heatmap)
+    assert np.array_equal(after.heatmap, before.heatmap) and np.array_equal(after.features, before.features)
+    assert ModelFeatures(engine, new).name == ModelFeatures(engine, old).name  # an index stays valid
 
 
 def test_only_a_calibrated_version_gives_a_probability(site, tmp_path):
