@@ -105,7 +105,10 @@ class Gateway:
         while self._expire():
             pass
         self.services.audit.flush()
-        self._model_changes.record()
+        if self._model_changes.record():
+            self.shadow_worker.catch_up()
+        if cards := self._health.engine.cards:
+            self.services.metrics.drift.keep_only(cards)
 
     def _recall_recent_scores(self) -> None:
         """Fill the windows that drift is measured on, as they were before the restart."""

@@ -163,3 +163,31 @@ def test_a_wrong_check_sheet_names_the_row(add, tmp_path, sheet, message):
 def test_adding_a_model_loads_no_torch():
     code = "import sys, fourview_export.outside.adding; print('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"
+
+
+def test_a_sigmoid_behind_a_flatten_is_no_logit(add):
+    model = graph(last="Sigmoid")
+    model.graph.node[-1].output[0] = "probability"
+    model.graph.node.append(helper.make_node("Flatten", ["probability"], ["answer"]))
+    with pytest.raises(FourviewError, match="the graph ends in a Sigmoid"):
+        add(model)
+
+
+def four_inputs(names):
+    """Return a model whose two outputs are the means of its second input, and of its third."""
+    model = graph(["n", 4, 96, 70], weights=[[0, 0], [1, 0], [0, 1], [0, 0]])
+    model.graph.node.insert(0, helper.make_node("Concat", names, ["image"], axis=1))
+    del model.graph.input[:]
+    model.graph.input.extend(
+        helper.make_tensor_value_info(n, TensorProto.FLOAT, ["n", 1, 96, 70]) for n in names
+    )
+    return model
+
+
+def test_inputs_get_the_views_that_they_are_named_after(add, tmp_path):
+    card = add(four_inputs(["cc_left", "ccRight", "L-MLO", "x_rmlo"]), "exam")
+    views = np.ones((1, 4, 96, 70), np.uint8) * np.array([10, 20, 30, 40], np.uint8)[:, None, None]
+    logits = InProcessEngine(tmp_path / "models").infer(card, views).logit
+    assert logits.ravel() * 255 == pytest.approx([30, 20], abs=0.01)
+    with pytest.raises(FourviewError, match=r"input\.views"):
+        add(four_inputs(["cc_1", "cc_2", "mlo_1", "mlo_2"]), "exam")

@@ -69,7 +69,7 @@ class SimulatedLoader:
     def view(self, path, _settings):
         def load(image, exposure):
             return PreprocessedView(
-                np.array([[exposure]]), _PLACEMENT, "none", self._fingerprint(image, exposure)
+                np.array([[exposure]], np.uint8), _PLACEMENT, "none", self._fingerprint(image, exposure)
             )
 
         return self._decode(path, load)
@@ -120,7 +120,7 @@ class SimulatedEngine(Engine):
         self.check()
         if card not in self.cards.values():
             raise EngineError("that version has left service")
-        logits = logit(views[..., 0, 0], card.version).reshape(len(views), -1, 2).max(axis=2)
+        logits = logit(views[..., 0, 0].astype(int), card.version).reshape(len(views), -1, 2).max(axis=2)
         return Inference(logits, np.ones(views.shape), None)
 
 

@@ -8,9 +8,9 @@ from fourview.engines.runtimes import Runtime, load_fastest
 from fourview.errors import EngineUnavailableError
 from fourview.models.card import Card
 from fourview.models.engine import Engine, Inference
-from fourview.models.following import VersionFollower
 from fourview.models.lineup import Lineup
 from fourview.models.repository import active_cards, open_version, version_folder
+from fourview.models.version_follower import VersionFollower
 from fourview.system.workload import Workload
 from fourview.types import Array
 

@@ -89,6 +89,12 @@ def promote(
         if take_over or (take_over is None and model not in live):
             replaced = [name for name, other in live.items() if name != model and other.rank <= card.rank]
             roles.replaced_by |= dict.fromkeys(replaced, model)
+        flagging = [name for name in (*replaced, model) if name in live and live[name].threshold is not None]
+        if card.threshold is None and flagging and not take_over:
+            raise FourviewError(
+                f"version {card.version} has no threshold, so unlike {flagging[0]} it would flag nothing: "
+                "calibrate it first, or give --take-over"
+            )
         return _make_live(chosen, roles, forget_history=bool(replaced)), replaced
 
 
@@ -100,13 +106,13 @@ def roll_back(repository: Path, model: str, number: int | None = None) -> list[C
     with _locked(repository) as roles:
         require_model(repository, model)
         if number is not None:
-            return [_make_live(find_version(repository, model, number), roles)]
+            return [_make_live(find_version(repository, model, number), roles, undo=True)]
         if model not in live_models(repository) or model in roles.replaced_by:
             raise FourviewError(f"{model} is not live; `fourview models promote {model}` makes it so")
         active = active_version(repository, model)
         for version in earlier_versions(repository, model, active):
-            if int(version.name) < int(active.name) and not _fault(version):
-                return [_make_live(version, roles)]
+            if not _fault(version):
+                return [_make_live(version, roles, undo=True)]
         if not (predecessors := [name for name, by in roles.replaced_by.items() if by == model]):
             raise FourviewError(f"{model} has no earlier version; {_describe_versions(repository, model)}")
         _end_live_role(repository, model, roles)
@@ -156,7 +162,10 @@ def _make_shadow(version: Path, roles: Roles) -> Card:
     return Card.load(version)
 
 
-def _make_live(version: Path, roles: Roles, forget_history: bool = False, standby: bool = False) -> Card:
+def _make_live(
+    version: Path, roles: Roles, forget_history: bool = False, standby: bool = False, undo: bool = False
+) -> Card:
+    """With `undo`, the versions that were made live since this one leave the history, and never return."""
     card, number, repository = open_version(version), int(version.name), version.parents[1]
     before = []
     if card.model in live_models(repository) and not forget_history:
@@ -164,6 +173,8 @@ def _make_live(version: Path, roles: Roles, forget_history: bool = False, standb
         with suppress(FourviewError):  # a damaged config is about to be replaced
             active = active_version(repository, card.model)
         before = [int(v.name) for v in (active, *earlier_versions(repository, card.model, active)) if v]
+    if undo and number in before:
+        before = before[before.index(number) :]
     roles.history[card.model] = list(dict.fromkeys([number, *before]))
     activations = roles.activations.setdefault(card.model, {})
     activations[number] = activations.get(number, 0) + 1

@@ -11,9 +11,9 @@ from fourview.engines.runtimes import load_fastest
 from fourview.errors import FourviewError
 from fourview.models.card import STUDY_MODEL, Card
 from fourview.models.failures import Failure
-from fourview.models.following import VersionFollower
 from fourview.models.lineup import Lineup
 from fourview.models.repository import version_folder, versions
+from fourview.models.version_follower import VersionFollower
 from fourview.triton.cleanup import start_cleanup_process
 from fourview.triton.config import SHADOW_SUFFIX, study_config, write_config
 from fourview.triton.installation import install_backend

@@ -17,6 +17,7 @@ SMALLEST_PROBABILITY = 1e-7  # so that every logit is finite
 SMALLEST_VARIANCE = 1e-10
 
 _VIEWS = {"view": ["VIEW"], "breast": ["CC", "MLO"], "exam": [view.value for view in View]}
+_REARRANGING = {"Cast", "Concat", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze"}
 _ROUNDING = 1e-4
 
 
@@ -81,12 +82,10 @@ class Interface:
         """Return the views in the graph's order: as the card says, or else as its inputs are named."""
         views, stated = _VIEWS[self.description.takes], self.description.input.views
         names = stated or [value.name for value in self.model.graph.input]
-        letters = [re.sub(r"[^A-Z]", "", name.upper()) for name in names]
-        letters = [name.replace("LEFT", "L").replace("RIGHT", "R") for name in letters]
-        named = [next((view for view in views if view in name), "") for name in letters]
+        named = [_named_view(name, with_side=self.description.takes == "exam") for name in names]
         if sorted(named) == sorted(views):
             return [views.index(view) for view in named]
-        if stated:
+        if stated or (len(names) > 1 and any(named)):  # names that hint at views must not be fed by place
             raise self._mismatch("input.views", f"give {', '.join(views)}, each once, in the graph's order")
         return list(range(len(views)))
 
@@ -191,7 +190,7 @@ class Interface:
         in_range = bool(((values >= -_ROUNDING) & (values <= 1 + _ROUNDING)).all())
         if kind == "probability" and not in_range:
             raise self._mismatch("output.kind", "the graph gives values outside 0 to 1, so no probability")
-        last = next((node.op_type for node in self.model.graph.node if name in node.output), "")
+        last = _last_operation(self.model.graph, name)
         if kind == "logit" and last in ("Sigmoid", "Softmax", "LogSoftmax"):
             raise self._mismatch("output.kind", f"the graph ends in a {last}, so it gives no logit")
         if kind == "softmax" and not (in_range and np.allclose(values.sum(axis=1), 1, atol=_ROUNDING)):
@@ -210,3 +209,21 @@ class Interface:
                 value -= np.logaddexp.reduce(values[answer.rivals])
             logits.append(value)
         return logits
+
+
+def _named_view(name: str, with_side: bool) -> str:
+    """Return the view, or the part of it, that a name such as "L-CC" or "mlo_right" says."""
+    letters = re.sub(r"[^A-Z]+", " ", name.upper().replace("LEFT", " L ").replace("RIGHT", " R "))
+    words = re.sub(r"\b([LR]?)(CC|MLO)([LR]?)\b", r"\1 \2 \3", letters).split()
+    parts = ("L", "R", "CC", "MLO") if with_side else ("CC", "MLO")
+    return "".join(part for part in parts if part in words)
+
+
+def _last_operation(graph: onnx.GraphProto, output: str) -> str:
+    """Return what computes the output, looking past the steps that only rearrange its values."""
+    for node in reversed(graph.node):  # they are in topological order
+        if output in node.output:
+            if node.op_type not in _REARRANGING:
+                return str(node.op_type)
+            output = node.input[0]
+    return ""

@@ -21,8 +21,8 @@ class ModelChanges:
         with database.read() as session:
             self._recorded = session.scalar(events.order_by(AuditEvent.id.desc()).limit(1))
 
-    def record(self) -> None:
-        """Add an event if the models are not those of the last one, which may be from before a restart."""
+    def record(self) -> bool:
+        """Add an event if the models are not those of the last one, and return whether it did."""
         engine = self._engine
         roles: dict[str, Collection[Card | Failure]] = {
             "live": engine.cards.values(),
@@ -34,7 +34,9 @@ class ModelChanges:
             for role, versions in roles.items()
             if versions
         )
-        if detail and detail != self._recorded:
-            with self._database.write() as session:
-                session.add(AuditEvent(time=self._clock(), action=_ACTION, actor="gateway", detail=detail))
-            self._recorded = detail
+        if not detail or detail == self._recorded:
+            return False
+        with self._database.write() as session:
+            session.add(AuditEvent(time=self._clock(), action=_ACTION, actor="gateway", detail=detail))
+        self._recorded = detail
+        return True

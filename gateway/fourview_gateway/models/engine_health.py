@@ -52,8 +52,7 @@ class EngineHealth:
     def refresh(self) -> None:
         """Follow the engine to new versions, and notice an outage while no study is being scored."""
         try:
-            with self._request():
-                self.engine.refresh()
+            self.engine.refresh()  # not watched, since loading a version may take long
         except EngineError:
             self.probe(afresh=True)
         if self.fault:

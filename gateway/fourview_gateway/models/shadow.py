@@ -30,6 +30,7 @@ Breasts = Mapping[Side, BreastScore]
 BREASTS: TypeAdapter[Breasts] = TypeAdapter(Breasts)
 IS_SETTLED = exists().where(Study.id == ShadowScore.study_id, ~Study.in_doubt)
 _MOST_ATTEMPTS = 8
+_LOADING_SECONDS, _LAST_STUDIES = 600, 200
 _LONGEST_PAUSE = 60
 
 
@@ -38,8 +39,9 @@ class _BusyError(Exception):
 
 
 def queue_shadows(study: Study, engine: Engine, now: float) -> None:
-    """Have each shadow model score the study, within the caller's transaction."""
-    for card in engine.shadows.values():
+    """Have each shadow model score the study that has not yet, within the caller's transaction."""
+    known = {(row.model, row.version) for row in study.shadows}
+    for card in (card for card in engine.shadows.values() if (card.model, card.version) not in known):
         study.shadows.append(ShadowScore(model=card.model, version=card.version, demo=card.demo, due_at=now))
 
 
@@ -68,6 +70,19 @@ class ShadowWorker:
             if lease:
                 self._work(lease)
             return lease is not None
+
+    def catch_up(self) -> None:
+        """Queue the studies that were reported while a shadow model was still loading."""
+        now = self.clock()
+        with self.database.write() as session:
+            for study in session.scalars(select(Study).order_by(Study.id.desc()).limit(_LAST_STUDIES)).all():
+                for last in study.revisions[-1:]:
+                    if (
+                        last.report_uid
+                        and last.created_at > now - _LOADING_SECONDS
+                        and study.has_files(session)
+                    ):
+                        queue_shadows(study, self.engine, now)
 
     def _work(self, lease: Lease) -> None:
         with self.database.read() as session:

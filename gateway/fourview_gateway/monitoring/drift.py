@@ -9,6 +9,7 @@ import numpy as np
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from fourview.models.card import Cards
 from fourview.result import BreastScore, Result
 
 DRIFT_WINDOW = 400  # breasts
@@ -36,6 +37,13 @@ class DriftCollector(Collector):
                         del self._windows[key]
                 for key in ((breast.model,), (breast.model, self._label(device))):
                     self._windows[key].append(breast)
+
+    def keep_only(self, cards: Cards) -> None:
+        """Forget the versions that have left service, so that their alerts end."""
+        with self._lock:
+            for key, window in list(self._windows.items()):
+                if key[0] not in cards or cards[key[0]].version != window[-1].model_version:
+                    del self._windows[key]
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         with self._lock:

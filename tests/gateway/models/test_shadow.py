@@ -1,10 +1,13 @@
 import csv
 import shutil
+import time
 
 import pytest
 
 from fourview.engines.in_process import InProcessEngine
 from fourview.errors import EngineError
+from fourview.triton.activation import promote
+from fourview_gateway.models import engine_health
 from tests.support.archives import webhook
 from tests.support.phantoms import exam, rejection_note, retake
 from tests.support.results import flagged
@@ -94,3 +97,31 @@ def test_each_change_of_model_is_audited_once_and_a_failed_version_shows(start, 
     assert events == [served, f"{served}; failed: fvnet version 2"]
     assert "fvnet version 2 has failed" in gateway.http.get("/status").text
     assert "fourview_failed_versions 1.0" in gateway.http.get("/metrics").text
+
+
+def test_a_shadow_that_is_slow_to_load_delays_no_study_and_misses_none(start, engine, tmp_path, monkeypatch):
+    gateway = start(restarted := InProcessEngine(tmp_path / "models", serving=True))
+    load, study_uid = restarted._follower._try_version, gateway.send(*exam().values())
+
+    def slowly(card):
+        later = time.monotonic() + 10 * engine_health.HUNG_SECONDS
+        with monkeypatch.context() as patch:
+            patch.setattr(engine_health, "monotonic", lambda: later)
+            seen.append(gateway.settled(study_uid, 10))
+        load(card)
+
+    seen = []
+    monkeypatch.setattr(restarted._follower, "_try_version", slowly)
+    gateway.services.health.refresh()
+    assert [(study["state"], study["shadows"]) for study in seen] == [("reported", [])]
+    gateway.run(1)
+    assert gateway.settled(study_uid)["shadows"][0]["agrees"] is True
+
+
+def test_the_drift_of_a_model_ends_with_its_service(gateway, engine, tmp_path):
+    gateway.settled(gateway.send(*exam().values()))
+    assert 'score_drift_ratio{model="fvnet"}' in gateway.http.get("/metrics").text
+    promote(tmp_path / "models", "timid")
+    engine.refresh()
+    gateway.run(1)
+    assert "score_drift_ratio{" not in gateway.http.get("/metrics").text

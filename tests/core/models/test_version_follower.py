@@ -8,10 +8,10 @@ import pytest
 from fourview.dicom.describe import describe
 from fourview.engines.in_process import InProcessEngine
 from fourview.errors import BadVersionError, EngineUnavailableError, FourviewError, NoModelError
-from fourview.models import failures, following, parity
+from fourview.models import failures, parity, version_follower
 from fourview.models.checksums import CHECKSUMS_FILE
-from fourview.models.following import VersionFollower
 from fourview.models.scoring import score_study, score_with
+from fourview.models.version_follower import VersionFollower
 from fourview.triton.activation import promote, retire, roll_back
 from tests.released.observing import STORED
 from tests.support.commands import fourview, json_lines
@@ -54,7 +54,7 @@ def test_a_faulty_version_is_tried_once_and_one_that_met_a_mishap_again(models, 
         if errors:
             raise errors.pop()
 
-    monkeypatch.setattr(following, "back_off", lambda *_: 0)
+    monkeypatch.setattr(version_follower, "back_off", lambda *_: 0)
     tried, errors, served = [], [], []
     follower = VersionFollower(
         models, try_version, lambda lineup: served.append(lineup.live["fvnet"].version)
@@ -208,3 +208,19 @@ def test_an_unsafe_name_is_refused(models, name):
         add_version(models, name=name)
     with pytest.raises(FourviewError, match="has no model"):
         roll_back(models, name, 1)
+
+
+def test_rollback_goes_to_what_was_live_last_and_the_rejected_version_stays_out(models):
+    add_version(models, shadow=True)
+    add_version(models)
+    promote(models, "fvnet")
+    assert [roll_back(models, "fvnet")[0].version for _ in range(2)] == ["3", "1"]
+    (models / "fvnet/1/model.onnx").write_bytes(b"damaged")
+    assert "fvnet" not in restart(models).cards
+
+
+def test_a_model_that_flags_nothing_is_not_promoted_by_accident(models):
+    add_version(models, shadow=True, name="mine", threshold=None)
+    with pytest.raises(FourviewError, match="would flag nothing"):
+        promote(models, "mine")
+    assert promote(models, "mine", take_over=True)[1] == ["fvnet"]
