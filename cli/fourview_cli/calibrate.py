@@ -82,6 +82,7 @@ def _print_calibrated(new: "Calibrated") -> None:
         f"  {loss.exams:,} {loss.stage.replace('_', ' ')} ({loss.cancers:,} with cancer): {loss.reason}"
         for loss in new.losses[:10]
     ]
+    lines.append(f"  {data.labelling}")
     lines += [f"  Warning: {warning}" for warning in new.warnings]
     print(*map(printable, lines), sep="\n")
     titles = metric_titles(Targets())

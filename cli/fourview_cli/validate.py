@@ -77,6 +77,7 @@ def _print_validations(validations: Sequence["Validation"]) -> None:
         lines += [
             f"  {loss.exams:,} {loss.stage.replace('_', ' ')}: {loss.reason}" for loss in flow.losses[:10]
         ]
+        lines.append(f"  {each.labelling}")
         lines += [f"  Warning: {warning}" for warning in each.warnings]
         if each.demo:
             lines.append(f"  {DEMO_NOTICE}")

@@ -44,7 +44,7 @@ def test_every_exam_and_cancer_is_accounted_for(worked, tmp_path):
     listed = tmp_path / "out/validated_exams.csv"
     stages = [row["stage"] for row in csv.DictReader(listed.read_text().splitlines())]
     assert stages == ["used", "used", "not_scored", "used", "unmatched", "used"]
-    assert listed.stat().st_mode & 0o777 == 0o600
+    assert listed.stat().st_mode & 0o777 == (tmp_path / "out/report.html").stat().st_mode & 0o777 == 0o600
 
     with chromium() as browser:
         page, requests = browser.new_page(), []
@@ -62,6 +62,19 @@ def test_it_needs_only_the_base_install(worked):
     script = f"{blocked}; from fourview_cli.main import main; main()"
     done = subprocess.run([sys.executable, "-c", script, *worked], capture_output=True, text=True)
     assert "6 exams, 5 scored, 4 used" in done.stdout, done.stderr
+    assert "Rows are matched to exams by accession." in done.stdout
+
+
+def test_a_value_that_few_patients_share_is_not_shown(worked, tmp_path):
+    exams = (f"{n // 5},A{n},0.{n + 1},0.1,{n % 2}\n" for n in range(60))  # five of each patient
+    (tmp_path / "s.csv").write_text("mrn,accession,L_score,R_score,shadow_agrees\n" + "".join(exams))
+    rows = (f"A{n},{n % 2},Dupont{n // 5},{'Leeds' if n < 50 else 'Hamlet'}\n" for n in range(60))
+    (tmp_path / "o.csv").write_text("accession,cancer,Nom,town\n" + "".join(rows))
+    (found,) = json_lines(*worked)
+    assert {column: list(groups) for column, groups in found["subgroups"].items()} == {
+        "town": ["Leeds", "rare values"]
+    }
+    assert "Dupont" not in (tmp_path / "out/report.html").read_text()
 
 
 @pytest.mark.parametrize(

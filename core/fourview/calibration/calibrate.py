@@ -176,5 +176,4 @@ def _warnings(calibration: Calibration, flow: Flow) -> Iterator[str]:
         )
     elif not calibration.gives_probability:
         yield "The scores do not rise with cancer, so the version reports no probability of cancer."
-    if flow.unmatched_cancers:
-        yield f"Cancers in the outcomes that match no exam: {flow.unmatched_cancers:,}."
+    yield from flow.unused_cancer_warnings()

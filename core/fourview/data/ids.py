@@ -27,6 +27,7 @@ def loose_id(name: str) -> str:
 
 def match_ids(in_sheet: Set[str], in_exams: Set[str], sheet_name: str) -> dict[str, str]:
     """Return the exams' spelling of each of the sheet's IDs that they have. Doubt is refused."""
+    _refuse_lost_zeros(in_sheet, in_exams, sheet_name)
     matched = {name: name for name in in_sheet & in_exams if name}
     if not (others := sorted(in_sheet - in_exams - {""})):
         return matched
@@ -45,3 +46,15 @@ def match_ids(in_sheet: Set[str], in_exams: Set[str], sheet_name: str) -> dict[s
             )
         matched[name] = candidates[0]
     return matched
+
+
+def _refuse_lost_zeros(in_sheet: Set[str], in_exams: Set[str], sheet_name: str) -> None:
+    """Refuse 123 where the exams have both it and 0123, unless the sheet shows that it kept its zeros."""
+    if any(name.startswith("0") and name.lstrip("0") for name in in_sheet):
+        return
+    padded = (name for name in in_exams if name.startswith("0") and name.isdecimal() and name.lstrip("0"))
+    if twins := [name for name in padded if (bare := name.lstrip("0")) in in_exams and bare in in_sheet]:
+        raise FourviewError(
+            f"{sheet_name}: the ID {min(twins).lstrip('0')} is ambiguous, since it may be {min(twins)} "
+            "without its zeros; give each of them a row"
+        )

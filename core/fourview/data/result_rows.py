@@ -28,7 +28,7 @@ def image_cells(image: Image, scored: Iterable[Image] = ()) -> dict[str, object]
     return {
         "patient_id": image.patient_id,
         "accession": image.identity.accession,
-        "study_date": _real_date(image.identity.study_date),
+        "study_date": real_date(image.identity.study_date),
         "age": age_of(image),
         "manufacturer": image.manufacturer,
         "device_model": image.device_model,
@@ -57,12 +57,12 @@ def result_row(result: Result, columns: Iterable[str], **cells: object) -> dict[
 
 def age_of(image: Image) -> int | None:
     """Return the Patient's Age, or else the years from the birth date to the study date."""
-    born, examined = _real_date(image.identity.birth_date), _real_date(image.identity.study_date)
+    born, examined = real_date(image.identity.birth_date), real_date(image.identity.study_date)
     years = (int(examined) - int(born)) // 10_000 if born and examined else 0
     return image.age or (years if 0 < years <= _OLDEST else None)
 
 
-def _real_date(written: str) -> str:
+def real_date(written: str) -> str:
     """Return a header's date as YYYYMMDD, or "" for a placeholder such as 00000000 or 19000101."""
     digits = re.sub(r"[^0-9]", "", written)
     try:

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Self, TextIO, TypeVar
 
@@ -19,7 +19,9 @@ _TITLE_ROWS = 20  # how far down the header may stand
 _FOOTER_ROWS = 5  # how far up totals and notes may stand
 _ROWS_AT_ONCE = 2000
 _TOTAL = re.compile(
-    r"((grand )?totals?|totaa?le?|sum|summe|gesamt)( (cancers|cases|exams|patients|rows))?[\W\d]*", re.I
+    r"((grand )?totals?|totaa?le?|sum|summe|gesamt)( (cancers|cases|exams|patients|rows))?"
+    r"(\W*|[ :=(]+(?!0\d)[\W\d]*)",  # "Total: 12", but no ID such as SUM0012
+    re.I,
 )
 _UNIT = re.compile(r"\(.*\)|\[.*\]|\W+")
 _NOTE = re.compile(r"[^\W\d]{4}\S* (\S+ )*[a-z]{2,}\b.*")  # a sentence, which no ID is
@@ -111,30 +113,37 @@ def load_sheet(
     """Return the table below the header that has the `required` columns; of a tuple of them, any one.
 
     Column names are put in snake case, and then renamed: `aliases` gives a column's other names, the
-    likeliest first. The header is the row with most of those columns, on whichever tab. Without aliases it is
-    the first row that will do.
+    likeliest first. The header is the row with most of those columns, on whichever tab, and a second tab with
+    such a table is refused. Without aliases it is the first row that will do.
     """
     choices = [(names,) if isinstance(names, str) else names for names in required]
-    fewest_missing, candidates = choices, []
+    fewest_missing, candidates, tables = choices, [], set()
+    ids = choices[0] if choices else ()
     for way, reading in enumerate(readings(path)):
-        for number, cells in enumerate(islice(reading.rows, _TITLE_ROWS), start=1):
+        top = list(islice(reading.rows, _TITLE_ROWS))
+        for number, cells in enumerate(top, start=1):
             header = _header(cells, aliases)
             missing = [names for names in choices if set(names).isdisjoint(header)]
             fewest_missing = min(fewest_missing, missing, key=len)
             if not missing and not aliases:
-                return _read_below(path, reading, header, number, ignored)
+                below = reading._replace(rows=chain(top[number:], reading.rows))
+                return _read_below(path, below, header, number, ids, ignored)
             if not missing:
-                candidates.append((len(aliases.keys() & header), way, reading.tab, number, header))
+                count = len(aliases.keys() & header)
+                candidates.append((count, way, reading.tab, number, header))
+                if count > 1 or _has_ids(header, top[number:], ids):
+                    tables.add(reading.tab)
     if not candidates:
         names = ", ".join(" or ".join(names) for names in fewest_missing)
         raise FourviewError(f"{path} has no column named {names}, or is not CSV or Excel")
     known, way, _, number, header = max(candidates, key=lambda candidate: candidate[0])
-    if len(tabs := {repr(tab) for count, _, tab, *_ in candidates if count == known}) > 1:
-        raise FourviewError(f"{path} has such a table on the tabs {', '.join(sorted(tabs))}; make them one")
+    tables.update(tab for count, _, tab, *_ in candidates if count == known)
+    if len(tables) > 1:
+        tabs = ", ".join(map(repr, sorted(tables)))
+        raise FourviewError(f"{path} has such a table on the tabs {tabs}; make them one, or keep only one")
     reading = next(islice(readings(path), way, None))
-    return _read_below(
-        path, reading._replace(rows=islice(reading.rows, number, None)), header, number, ignored
-    )
+    below = reading._replace(rows=islice(reading.rows, number, None))
+    return _read_below(path, below, header, number, ids, ignored)
 
 
 def read_sheet(path: Path, required: Sequence[str]) -> list[Row]:
@@ -180,8 +189,19 @@ def _header(cells: Iterable[str], aliases: Mapping[str, Sequence[str]]) -> list[
     return header
 
 
+def _has_ids(header: Sequence[str], rows: Iterable[Sequence[str]], ids: Collection[str]) -> bool:
+    """Return whether an ID column has digits below it, which a tab that explains the columns has not."""
+    cells = (cell for row in rows for name, cell in zip(header, row, strict=False) if name in ids)
+    return any(re.search(r"\d", cell) for cell in cells)
+
+
 def _read_below(
-    path: Path, reading: Reading, header: list[str], header_number: int, ignored: Collection[str]
+    path: Path,
+    reading: Reading,
+    header: list[str],
+    header_number: int,
+    ids: Collection[str],
+    ignored: Collection[str],
 ) -> Sheet:
     if twice := {name for name in header if name and header.count(name) > 1}:
         raise FourviewError(f"{path} has two columns for {', '.join(sorted(twice))}")
@@ -200,7 +220,8 @@ def _read_below(
             columns[name] += [clean(cells[place]) for _, cells in rows]
     places = range(len(numbers))
     for index in sorted({*places[:1], *places[-_FOOTER_ROWS:]}, reverse=True):
-        if _is_no_data([cells[index] for cells in columns.values()]):
+        row = {name: cells[index] for name, cells in columns.items()}
+        if _is_no_data(list(row.values())) or _is_total(row, ids):
             del numbers[index]
             for cells in columns.values():
                 del cells[index]
@@ -212,7 +233,17 @@ def _clean(cell: str) -> str:
 
 
 def _is_no_data(cells: Sequence[str]) -> bool:
-    """Return whether the row holds totals, units, or just a note in the first column."""
+    """Return whether the row holds units, or just a note in the first column."""
     filled = [cell for cell in cells if cell]
     is_note = len(cells) > 1 and filled == [cells[0]] and bool(_NOTE.fullmatch(cells[0]))
-    return not filled or is_note or bool(_TOTAL.fullmatch(filled[0])) or all(map(_UNIT.fullmatch, filled))
+    return not filled or is_note or all(map(_UNIT.fullmatch, filled))
+
+
+def _is_total(row: Mapping[str, str], ids: Collection[str]) -> bool:
+    """Return whether the row opens with a word such as "Total", and has no ID or else only numbers."""
+    word, *others = filter(None, row.values())
+    if not _TOTAL.fullmatch(word):
+        return False
+    has_id = any(row.get(name, "") not in ("", word) for name in ids)
+    is_surname = word.lower().startswith("sum")
+    return not has_id or (not is_surname and all(re.fullmatch(r"[\d.,% ]+", cell) for cell in others))

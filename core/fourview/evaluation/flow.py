@@ -1,7 +1,7 @@
 """Account for every exam and every cancer: used, or left out and why."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import numpy as np
@@ -32,6 +32,16 @@ class Flow(Frozen):
     cancers_without_side: int  # used per exam, but not per breast
     unmatched_rows: int  # of the outcomes
     unmatched_cancers: int  # among those rows
+    cancers_outside_follow_up: int  # rows that match a patient, but are too early or late for all her exams
+
+    def unused_cancer_warnings(self) -> Iterator[str]:
+        """Yield a warning for each kind of cancer in the outcomes that labels no exam."""
+        for count, why in (
+            (self.unmatched_cancers, "match no exam"),
+            (self.cancers_outside_follow_up, "are in no exam's follow-up"),
+        ):
+            if count:
+                yield f"Cancers in the outcomes that {why}: {count:,}."
 
 
 def exam_fates(joined: Joined) -> list[tuple[Stage, str]]:
@@ -66,4 +76,5 @@ def count_flow(joined: Joined) -> Flow:
         cancers_without_side=(is_used_cancer & ~(labels.breasts == 1).any(axis=1)).sum(),
         unmatched_rows=(~labels.is_row_matched).sum(),
         unmatched_cancers=(~labels.is_row_matched & (joined.outcomes.labels == 1)).sum(),
+        cancers_outside_follow_up=labels.is_row_outside.sum(),
     )

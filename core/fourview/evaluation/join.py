@@ -71,6 +71,9 @@ class Joined:
         )
 
 
-def join(scores: Scores, outcomes: Outcomes) -> Joined:
-    """Return the scores with their labels."""
-    return Joined(scores, outcomes, label_exams(scores.sheet, scores.dates, outcomes))
+def join(scores: Scores, outcomes: Outcomes, labels: Labels | None = None) -> Joined:
+    """Return the scores with their labels. Give the `labels` if they were made among more exams."""
+    labels = labels or label_exams(scores.sheet, scores.dates, outcomes)
+    is_scored = ~np.isnan(scores.breasts)
+    # A score for the exam alone speaks of both breasts.
+    return Joined(scores, outcomes, labels.requiring(is_scored | ~is_scored.any(axis=1, keepdims=True)))

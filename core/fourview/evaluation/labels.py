@@ -1,17 +1,19 @@
 """Give each exam and each breast its label, from the outcomes and the follow-up window."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from fourview.data.sheets import Sheet
 from fourview.errors import FourviewError
 from fourview.evaluation.matching import match_rows
-from fourview.evaluation.outcomes import Outcomes
+from fourview.evaluation.outcomes import Outcomes, refuse_unread_dates
 from fourview.types import Array
 
 UNMATCHED = "the sheet has no row for it"
 _UNKNOWN = "its row gives no outcome"
+_ONE_BREAST = "only one of its breasts has an outcome"
 _AFTER = "it was taken after a diagnosis"
 _UNDATED_CANCER = "the patient has several studies; add a diagnosis_date, study_id or accession column"
 _UNDATED_EXAM = "it has no date to count the follow-up from"
@@ -31,6 +33,33 @@ class Labels:
     own_rows: Array  # with `own_exams`, each pair of a row and the one exam that it describes
     own_exams: Array
     is_row_matched: Array  # for each row of the sheet
+    is_row_outside: Array  # likewise: a cancer whose patient has exams, but none in whose follow-up it lies
+
+    def take(self, exams: Array) -> Self:
+        """Return the labels of the exams with these indexes. What is known of the sheet's rows stays."""
+        places = np.full(len(self.exams), -1)
+        places[exams] = np.arange(len(exams))
+        is_kept = places[self.own_exams] >= 0
+        return replace(
+            self,
+            exams=self.exams[exams],
+            breasts=self.breasts[exams],
+            why_unknown=self.why_unknown[exams],
+            has_cancer=self.has_cancer[exams],
+            exam_rows=self.exam_rows[exams],
+            breast_rows=self.breast_rows[exams],
+            own_rows=self.own_rows[is_kept],
+            own_exams=places[self.own_exams[is_kept]],
+        )
+
+    def requiring(self, breasts: Array) -> Self:
+        """Return the labels, with an exam free of cancer only if each of these `breasts` is known to be."""
+        is_half_known = (self.exams == 0) & (breasts & np.isnan(self.breasts)).any(axis=1)
+        return replace(
+            self,
+            exams=np.where(is_half_known, np.nan, self.exams),
+            why_unknown=np.where(is_half_known, np.array(_ONE_BREAST, object), self.why_unknown),
+        )
 
 
 def label_exams(exams: Sheet, dates: Array, outcomes: Outcomes) -> Labels:
@@ -52,6 +81,7 @@ def label_exams(exams: Sheet, dates: Array, outcomes: Outcomes) -> Labels:
     lacks_date = is_dated & ~is_named & np.isnat(dates[found])
     is_one_of_several = (label == 1) & ~is_dated & ~is_named & has_several
     is_cancer = (label == 1) & ~(is_after | is_prior | lacks_date | is_one_of_several)
+    refuse_unread_dates(outcomes, rows[(label == 1) & ~is_named])
     _refuse_contradictions(outcomes, rows, found, is_cancer & ~is_dated, label == 0)
 
     # Later assignments overrule earlier ones: no cancer, then unknown, then cancer.
@@ -91,16 +121,20 @@ def label_exams(exams: Sheet, dates: Array, outcomes: Outcomes) -> Labels:
     for pairs in (~is_named, is_named, is_cancer):
         exam_rows[found[pairs]] = rows[pairs]
     is_own = is_named | (~has_several & ~is_prior)
+    may_have_cancer = is_cancer | lacks_date | is_one_of_several | (is_after & is_named)
+    is_row_matched = _marked(len(outcomes.sheet), rows)
+    is_row_counted = _marked(len(outcomes.sheet), rows[may_have_cancer])
     return Labels(
         exams=np.where(why_unknown == "", _marked(count, found[is_cancer]), np.nan),
         breasts=breasts,
         why_unknown=why_unknown,
-        has_cancer=_marked(count, found[is_cancer | lacks_date | is_one_of_several]),
+        has_cancer=_marked(count, found[may_have_cancer]),
         exam_rows=exam_rows,
         breast_rows=breast_rows,
         own_rows=rows[is_own],
         own_exams=found[is_own],
-        is_row_matched=_marked(len(outcomes.sheet), rows),
+        is_row_matched=is_row_matched,
+        is_row_outside=is_row_matched & (outcomes.labels == 1) & ~is_row_counted,
     )
 
 

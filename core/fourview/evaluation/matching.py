@@ -62,6 +62,8 @@ def _match_by(
     places, exam_patients = _places(exams.column(key)), exams.column("patient_id")
     # A manifest may number each patient's studies from 1.
     is_by_patient = any(len({exam_patients[e] for e in found}) > 1 for found in places.values() if found[1:])
+    # A UID is sure enough by itself where the exams are anonymised, so that they have none of the patients.
+    listed = patients if key == "study_id" and not any(patients) else sheet.column("patient_id")
     for row, name in enumerate(_as_exams_spell(key, exams, sheet)):
         if not name or named[row]:
             continue
@@ -73,8 +75,11 @@ def _match_by(
                 )
         elif is_by_patient:
             found = [exam for exam in found if exam_patients[exam] == patient]
-        elif patient and exam_patients[found[0]] not in ("", patient):
-            raise FourviewError(f"{sheet.row(row).where}: the exam with this {key} is another patient's")
+        elif listed[row] and exam_patients[found[0]] not in ("", patient):
+            raise FourviewError(
+                f"{sheet.row(row).where}: the exam with this {key} is another patient's. "
+                "Correct the row, or remove patient_id if the exams are anonymised"
+            )
         named[row] = found
 
 

@@ -1,5 +1,6 @@
 """Read what became of the patients: a registry's sheet, with one row a breast, an exam or a patient."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
@@ -8,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fourview.data.dates import DateOrder, read_dates
+from fourview.data.dates import DateOrder, looks_like_date, read_dates
 from fourview.data.ids import read_id
 from fourview.data.manifest import LABEL_WORDS
-from fourview.data.sheets import Sheet, load_sheet, meaning_of
+from fourview.data.sheets import Sheet, load_sheet, loose_spelling, meaning_of
 from fourview.errors import FourviewError
 from fourview.types import Array
 
@@ -58,6 +59,10 @@ _LABELS: dict[str, float] = {
     **dict.fromkeys(("no cancer", "benign", "normal"), 0),
     **dict.fromkeys(UNKNOWN_WORDS, np.nan),
 }
+_RESULT_COLUMNS = ("result", "diagnosis", "pathology", "histology", "biopsy_result", "pathology_result")
+_MAY_NAME_A_LABEL = re.compile(r"cancer|malign|label|outcome|result|diagnos|patholog|histolog|^(left|right)$")
+_NAMES_A_DATE = re.compile(r"(^|_)(date|year)(_|$)|dt$")
+_NAMES_A_LIFE_DATE = re.compile(r"birth|born|death|died|(^|_)do[bd](_|$)")
 _SIDES = {
     **dict.fromkeys(("l", "left", "lt", "left breast"), 1),
     **dict.fromkeys(("r", "right", "rt", "right breast"), 2),
@@ -82,6 +87,7 @@ class Outcomes:
 
     sheet: Sheet
     rules: OutcomeRules
+    label_column: str  # "" if there is none
     labels: Array  # 1 for cancer, 0 for none, NaN for unknown
     sides: Array  # (rows, 2): whether the row names the left breast, and the right
     study_dates: Array
@@ -103,23 +109,70 @@ def read_outcomes(
     if not sheet:
         raise FourviewError(f"{sheet.name} has no rows")
     _refuse_unnamed_rows(sheet)
-    _refuse_unclear_columns(sheet)
+    label_column = "label" if "label" in sheet.columns else _find_label_column(sheet)
     codes = np.array(sheet.parse("laterality", partial(meaning_of, meanings=_SIDES), 0))
     diagnosed = read_dates(sheet, "diagnosis_date", rules.date_order)
-    return Outcomes(
+    outcomes = Outcomes(
         sheet,
         rules,
-        labels=_read_labels(sheet, rules, ~np.isnat(diagnosed), codes > 0),
+        label_column,
+        labels=_read_labels(sheet, label_column, rules, ~np.isnat(diagnosed), codes > 0),
         sides=np.column_stack([codes & 1, codes & 2]) > 0,
         study_dates=read_dates(sheet, "study_date", rules.date_order),
         diagnosis_dates=diagnosed,
     )
+    if sheet.columns.keys().isdisjoint(("study_id", "accession", "study_date")):
+        refuse_unread_dates(outcomes, np.flatnonzero(outcomes.labels == 1))
+    return outcomes
 
 
-def _read_labels(sheet: Sheet, rules: OutcomeRules, is_dated: Array, has_side: Array) -> Array:
+def refuse_unread_dates(outcomes: Outcomes, rows: Array) -> None:
+    """Refuse a date of unknown meaning in these rows of cancers: to ignore it would label the wrong exams."""
+    sheet = outcomes.sheet
+    if "diagnosis_date" in sheet.columns:
+        return
+    for name, cells in sheet.columns.items():
+        if name in OUTCOME_COLUMNS or _NAMES_A_LIFE_DATE.search(name):
+            continue
+        filled = {cells[row] for row in rows.tolist()} - {""}
+        if filled and (_NAMES_A_DATE.search(name) or any(map(looks_like_date, filled))):
+            raise FourviewError(
+                f"{sheet.name}: which date is {name}? Name it diagnosis_date or study_date, or remove it"
+            )
+
+
+def _find_label_column(sheet: Sheet) -> str:
+    """Return the column of another name that says which rows have no cancer, or "". Doubt is refused."""
+    found = [
+        name for name, cells in sheet.columns.items() if name not in OUTCOME_COLUMNS and _denies(name, cells)
+    ]
+    if not found:
+        return ""
+    if len(found) == 1 and found[0] in _RESULT_COLUMNS:
+        return found[0]
+    raise FourviewError(
+        f"{sheet.name}: going by {' and '.join(found)}, some rows may have no cancer. "
+        "Give each row's label in one column named cancer, and any side in one named side"
+    )
+
+
+def _denies(column: str, cells: Iterable[str]) -> bool:
+    """Return whether the column may say that a row has no cancer. A "no" under "Recalled" does not."""
+    words = set(map(loose_spelling, set(cells)))
+    if words.isdisjoint(("benign", "no cancer", "cancer", "malignant")) and not _MAY_NAME_A_LABEL.search(
+        column
+    ):
+        return False
+    is_ticked = "" in words and len(words) > 1 and words <= {"", "x", *YES_OR_NO}
+    return is_ticked or any(
+        _LABELS.get(word.removesuffix(".0")) == 0 or re.search(r"\b(benign|normal)\b", word) for word in words
+    )
+
+
+def _read_labels(sheet: Sheet, column: str, rules: OutcomeRules, is_dated: Array, has_side: Array) -> Array:
     """Return each row's label. Without a label, a date of diagnosis means cancer."""
-    if "label" in sheet.columns:
-        labels = np.array(sheet.parse("label", partial(meaning_of, meanings=_LABELS), np.nan), float)
+    if column:
+        labels = np.array(sheet.parse(column, partial(meaning_of, meanings=_LABELS), np.nan), float)
         return np.where(np.isnan(labels) & is_dated, 1, labels)
     if "diagnosis_date" not in sheet.columns:
         if not rules.unlisted_negative:
@@ -150,14 +203,3 @@ def _refuse_unnamed_rows(sheet: Sheet) -> None:
         if not any(ids):
             names = " and ".join(key for key in KEYS if key in sheet.columns) or " or ".join(KEYS)
             raise FourviewError(f"{sheet.row(index).where}: {names} is empty")
-
-
-def _refuse_unclear_columns(sheet: Sheet) -> None:
-    """Refuse a date that may be the exam's or the diagnosis's: to ignore it would mislabel priors."""
-    if sheet.columns.keys() & {"study_id", "accession", "study_date", "diagnosis_date"}:
-        return
-    for name in sheet.columns:
-        if "date" in name.split("_") and not any(word in name for word in ("birth", "death")):
-            raise FourviewError(
-                f"{sheet.name}: which date is {name}? Name it diagnosis_date or study_date, or remove it"
-            )

@@ -44,9 +44,11 @@ def render_report(validations: Sequence[Validation], appendix: str = "") -> str:
 
 
 def write_report(validations: Sequence[Validation], folder: Path, appendix: str = "") -> Path:
-    """Write report.html into the folder, and return its path."""
+    """Write report.html into the folder, for its owner alone to read, and return its path."""
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "report.html").write_text(render_report(validations, appendix), "utf-8")
+    page = render_report(validations, appendix)
+    with create_private(folder / "report.html") as file:
+        file.write(page)
     return folder / "report.html"
 
 

@@ -14,9 +14,10 @@ from fourview.evaluation.outcomes import OUTCOME_COLUMNS
 from fourview.evaluation.scores import SCORE_FILE_COLUMNS
 from fourview.types import Array
 
-_NOT_GIVEN = "not given"
+_NOT_GIVEN, _RARE = "not given", "rare values"
 USUAL_COLUMNS = ("age", "density", "manufacturer", "device_model", "image_kind")
 _MOST_VALUES, _MOST_VALUES_IF_NAMED = 12, 100
+_FEWEST_PATIENTS = 5  # a value that fewer share could identify them
 _PERSONAL = re.compile(r"name|birth|^dob$|address|phone|mail|date|comment|note|patient|mrn|(^|_)id$")
 
 
@@ -38,14 +39,13 @@ class Grouping:
 def groupings(
     joined: Joined, named: Collection[str] = (), left_out: Collection[str] = ()
 ) -> Iterator[Grouping]:
-    """Yield a grouping for each `named` column, and for each other column that has a few repeated values."""
+    """Yield a grouping for each `named` column, and for each other column that has a few shared values."""
     sheets = joined.scores.sheet, joined.outcomes.sheet
     present = {column for sheet in sheets for column in sheet.columns}
     if missing := set(named) - present:
         raise FourviewError(f"neither the scores nor the outcomes have a column named {min(missing)}")
-    others = sorted(
-        c for c in present - {*OUTCOME_COLUMNS, *SCORE_FILE_COLUMNS, *left_out} if not _PERSONAL.search(c)
-    )
+    unasked = present - {*OUTCOME_COLUMNS, *SCORE_FILE_COLUMNS, *left_out, joined.outcomes.label_column}
+    others = sorted(c for c in unasked if not _PERSONAL.search(c) and not c.startswith("shadow_"))
     for column in dict.fromkeys([*(name for name in USUAL_COLUMNS if name in present), *named, *others]):
         of_exams, of_rows = (sheet.column(column) for sheet in sheets)
         groups = _name_groups(column, Counter(of_exams) + Counter(of_rows))
@@ -54,19 +54,30 @@ def groupings(
             raise FourviewError(
                 f"{column} has {len(names)} values; a subgroup column may have {_MOST_VALUES_IF_NAMED}"
             )
-        most = (
-            _MOST_VALUES_IF_NAMED
-            if column in USUAL_COLUMNS
-            else min(_MOST_VALUES, max(map(len, sheets)) // 2)
+        is_expected = column in named or column in USUAL_COLUMNS
+        if len(names) > (_MOST_VALUES_IF_NAMED if is_expected else _MOST_VALUES):
+            continue
+        numbers = {"": 0} | {cell: names.index(name) + 1 for cell, name in groups.items()}
+        grouping = Grouping(
+            column,
+            [_NOT_GIVEN, *names],
+            np.array([numbers[cell] for cell in of_exams]),
+            np.array([*(numbers[cell] for cell in of_rows), 0]),
         )
-        if column in named or len(names) <= most:
-            numbers = {"": 0} | {cell: names.index(name) + 1 for cell, name in groups.items()}
-            yield Grouping(
-                column,
-                [_NOT_GIVEN, *names],
-                np.array([numbers[cell] for cell in of_exams]),
-                np.array([*(numbers[cell] for cell in of_rows), 0]),
-            )
+        if is_expected:
+            yield grouping
+        elif (is_shared := _is_shared(grouping, joined))[1:].any():
+            kept = np.where(is_shared, np.arange(len(is_shared)), len(is_shared))
+            yield Grouping(column, [*grouping.names, _RARE], kept[grouping.of_exams], kept[grouping.of_rows])
+
+
+def _is_shared(grouping: Grouping, joined: Joined) -> Array:
+    """Return for each group whether enough patients are in it that its name identifies nobody."""
+    size, levels = len(grouping.names), (joined.exams, joined.breasts)
+    pairs = np.unique(np.concatenate([cases.patients * size + grouping.numbers(cases) for cases in levels]))
+    is_shared = np.bincount(pairs % size, minlength=size) >= _FEWEST_PATIENTS
+    is_shared[0] = True  # an empty cell shows nothing
+    return is_shared
 
 
 def age_band(cell: str) -> str:

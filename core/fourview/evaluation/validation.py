@@ -137,17 +137,17 @@ def _warnings(joined: Joined, flow: Flow, per_exam: Figures) -> Iterator[str]:
             "Cancers in an unscored breast, whose exam counts with its other breast's score",
         ),
         (left_out, "Exams with a cancer, or a possible one, that are left out"),
-        (flow.unmatched_cancers, "Cancers in the outcomes that match no exam"),
         (flow.cancers_without_side, "Cancers with no side, which count per exam but not per breast"),
     ):
         if count:
             yield f"{what}: {count:,}."
+    yield from flow.unused_cancer_warnings()
     if not per_exam.cancers:
         yield "No exam in the figures has cancer, so they say nothing of how cancers are found."
     elif per_exam.cancers < _FEW_CANCERS:
         yield f"With few cancers ({per_exam.cancers}), the figures and their intervals are rough."
     if np.isnan(joined.exams.flags).any():
-        yield "Some scores have no flag, so there are no figures at the threshold; give --threshold."
+        yield "Some scores have no flag, so there are no figures at a threshold."
 
 
 def describe_labelling(joined: Joined) -> str:
@@ -161,9 +161,11 @@ def describe_labelling(joined: Joined) -> str:
         sentences.append(
             f"A cancer counts for the exams of the {rules.follow_up_months} months up to its diagnosis."
         )
-    if "label" not in sheet.columns:
+    if not (column := joined.outcomes.label_column):
         which = "each row with a date of diagnosis" if "diagnosis_date" in sheet.columns else "every row"
         sentences.append(f"With no label column, {which} is a cancer.")
+    elif column != "label":
+        sentences.append(f"The labels are from the column {column}.")
     if rules.unlisted_negative:
         sentences.append("An exam or breast without a row has no cancer.")
     if rules.complete_until:

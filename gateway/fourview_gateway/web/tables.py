@@ -1,8 +1,8 @@
 """Studies as rows of a table, for the CSV export and for validation."""
 
-from fourview.data.result_rows import result_row
+from fourview.data.result_rows import real_date, result_row
 from fourview.models.scoring import make_result
-from fourview.result import Selection
+from fourview.result import BreastScore, Selection
 from fourview.types import Side
 from fourview_gateway.web.records import ShadowRecord, StudySummary
 
@@ -22,13 +22,15 @@ SHADOW_COLUMNS = (*(f"shadow_{name}" for name in _SHADOW), "shadow_agrees", "sha
 
 def live_row(study: StudySummary) -> dict[str, object]:
     kinds = sorted({image.kind for stack in study.views.values() for image in stack})
-    return result_row(study, LIVE_COLUMNS, image_kind="+".join(kinds))
+    return result_row(study, LIVE_COLUMNS, study_date=real_date(study.study_date), image_kind="+".join(kinds))
 
 
 def shadow_row(study: StudySummary, shadow: ShadowRecord) -> dict[str, object]:
     """Return the row that the study would have if this shadow model were live."""
-    notices = make_result(Selection(study_uid=study.study_uid), shadow.breasts, shadow.demo).notices
-    return live_row(study.model_copy(update={"breasts": shadow.breasts, "notices": notices}))
+    reason = "the shadow model failed" if shadow.error else "waiting for the shadow model"
+    breasts = shadow.breasts or dict.fromkeys(Side, BreastScore(reason=reason))
+    notices = make_result(Selection(study_uid=study.study_uid), breasts, shadow.demo).notices
+    return live_row(study.model_copy(update={"breasts": breasts, "notices": notices}))
 
 
 def shadow_cells(study: StudySummary, model: str) -> dict[str, object]:

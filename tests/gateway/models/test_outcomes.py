@@ -6,6 +6,7 @@ import openpyxl
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from fourview.errors import EngineError
 from fourview_training.data.mammogram import Visit
 from tests.gateway.models.test_shadow import engine
 from tests.support.commands import fourview
@@ -54,10 +55,10 @@ def test_the_report_for_a_range_of_dates_is_that_of_validate(gateway, tmp_path):
     )
     offline = json.loads(fourview(*command, "--json").stdout)
     assert offline["per_exam"]["metrics"]["auc"]["value"] == live["auc"]
-    assert (
-        offline["flow"] == live["flow"]
-        and "device_model" in offline["subgroups"].keys() & live["subgroups"].keys()
-    )
+    # The fifth study is outside the range, so only the gateway knows that its cancer has an exam.
+    assert live["flow"]["unmatched_rows"] == live["flow"]["unmatched_cancers"] == 0
+    assert offline["flow"] == live["flow"] | {"unmatched_rows": 1, "unmatched_cancers": 1}
+    assert "device_model" in offline["subgroups"].keys() & live["subgroups"].keys()
 
     page = gateway.http.get("/api/validation.html", params=dates)
     assert (
@@ -65,6 +66,34 @@ def test_the_report_for_a_range_of_dates_is_that_of_validate(gateway, tmp_path):
         and "unsafe-inline" in page.headers["content-security-policy"]
     )
     assert str(gateway.settings.state) not in page.text
+
+
+def test_labels_come_from_all_studies_and_each_is_in_a_shadows_flow(start, engine, monkeypatch):
+    def run(card, views, run=engine._run):
+        if card.model == "timid":
+            raise EngineError("broken")
+        return run(card, views)
+
+    monkeypatch.setattr(engine, "_run", run)
+    gateway = start()
+    for patient, day in (("A", "20210101"), ("A", "20250101"), ("B", "20210101"), ("C", "19000101")):
+        images = exam("", 5000, Visit(patient + day)).values()
+        gateway.send(*(changed(image, StudyDate=day, PatientID=patient) for image in images))
+    gateway.run()
+    assert "19000101" not in gateway.http.get("/api/studies.csv").text.split(",")
+
+    gateway.http.put("/api/outcomes", content="MRN,Cancer\nA,yes\nB,no\nC,no\n")
+    live, shadow = gateway.http.get("/api/validation", params={"until": "2021-12-31"}).json()
+    assert (live["exams"], live["cancers"], live["flow"]["losses"][0]["cancers"]) == (2, 0, 1)
+    assert [(loss["reason"], loss["exams"]) for loss in shadow["flow"]["losses"]] == [
+        ("the shadow model failed", 3)
+    ]
+    assert gateway.http.get("/api/validation.html").status_code == 200
+
+    refused = gateway.http.put("/api/outcomes", content="MRN,Dx date\nA,03/04/2025\n")
+    assert refused.json()["detail"].endswith("give date_order=dmy or mdy with the upload")
+    gateway.http.put("/api/outcomes", content="MRN,Cancer\nA,yes\n")
+    assert "give unlisted_negative=true" in gateway.http.get("/api/validation").json()["detail"]
 
 
 def test_a_workbook_is_taken_and_a_bad_sheet_replaces_nothing(gateway, tmp_path):
