@@ -56,10 +56,17 @@ class Requestor(AE):
         self._deadline, self._most_bytes = time.monotonic() + seconds, most_bytes
 
     def _create_socket(self, assoc: Association, address: AddressInformation, tls_args: Any) -> "_Socket":
+        assoc.dimse = _Answers(assoc)
         transport = _Socket(assoc, address=address)
         transport.tls_args = tls_args
         transport.deadline, transport.bytes_left = self._deadline, self._most_bytes
         return transport
+
+
+class _Answers(DIMSEServiceProvider):
+    def get_msg(self, block: bool = False) -> Any:
+        """Give an answer only to the caller who waits for it. pynetdicom's polling thread could snatch it."""
+        return super().get_msg(block) if block else (None, None)
 
 
 class Acceptor(Association, Generic[SinkT]):

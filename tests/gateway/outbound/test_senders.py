@@ -7,11 +7,12 @@ import threading
 
 import pytest
 from pydicom import uid
-from pynetdicom import AE, evt
+from pynetdicom import AE, build_context, evt
 
 from fourview.errors import FourviewError
 from fourview_gateway.outbound.senders import Parcel, make_sender
-from fourview_gateway.peers.association import PeerDownError
+from fourview_gateway.peers.addresses import Node
+from fourview_gateway.peers.association import PeerDownError, associate
 from fourview_gateway.settings import Settings
 from tests.support.archives import Archive
 from tests.support.phantoms import changed, exam
@@ -218,3 +219,11 @@ def test_an_archive_that_takes_no_reports_is_down():
     with Archive(sop_class=uid.SecondaryCaptureImageStorage) as archive:
         assert outcome(archive.address, files=2) == "down"
     assert not archive.reports
+
+
+def test_the_polling_thread_never_takes_the_answer_to_a_request(archive):
+    node = Node.parse(archive.address)
+    with associate(node, Settings(), [build_context(uid.ComprehensiveSRStorage)]) as association:
+        association.dimse.msg_queue.put(answer := (1, "an answer"))
+        assert association.dimse.get_msg(block=False) == (None, None)
+        assert association.dimse.get_msg(block=True) == answer
