@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 
 from fourview.errors import unreadable
-from fourview.pixels.source import Source, open_source
+from fourview.pixels.source import open_source
 from fourview.types import Array
 
 _GRID = 32
@@ -21,11 +21,6 @@ _GRID = 32
 # shift by a 200th of the height gives 0.09 or more.
 _TOLERANCE = 0.04
 _ENOUGH_PIXELS = 1000  # on the longer side
-
-
-def fingerprint_of(source: Source, level: int) -> str:
-    """Return the image's fingerprint. It costs least at the level that was last decoded."""
-    return fingerprint((source.stored or source.brightness)(level))
 
 
 def fingerprint(picture: Array) -> str:
@@ -42,7 +37,7 @@ def read_fingerprint(path: Path) -> str:
     with unreadable("cannot decode the pixels"):
         source = open_source(path)
         halvings = max(math.floor(math.log2(max(source.shape) / _ENOUGH_PIXELS)), 0)
-        return fingerprint_of(source, halvings)
+        return fingerprint((source.stored or source.brightness)(halvings))
 
 
 def is_same_picture(first: str, second: str) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from fourview.errors import UnusableImageError, unreadable
 from fourview.pixels import crop, pyramid
 from fourview.pixels.display import NO_VOI
-from fourview.pixels.fingerprint import fingerprint_of
+from fourview.pixels.fingerprint import fingerprint
 from fourview.pixels.orientation import Placement, lies_sideways, settle_flips
 from fourview.pixels.plausibility import check_polarity
 from fourview.pixels.scaling import fit_view, resize_plainly, sampled_size, scale_grey
@@ -64,7 +64,8 @@ def preprocess(source: Source, settings: Preprocessing) -> PreprocessedView:
     wanted = settings.height * settings.width
     is_smooth = settings.resize == "smooth"
     level = _level(_USUAL_BREAST_SHARE * math.prod(source.shape), wanted, source) if is_smooth else 0
-    stored, fingerprint = source.brightness(level), fingerprint_of(source, level)
+    stored = source.brightness(level)
+    exposure = fingerprint(source.stored(level) if source.stored else stored)
 
     transposed = source.orientation.transposed
     image, thumbnail = _with_thumbnail(stored, level, source.shape, transposed)
@@ -103,7 +104,7 @@ def preprocess(source: Source, settings: Preprocessing) -> PreprocessedView:
         mirrored=mirrored,
     )
     pixels = fit_view(placement.flip(grey), settings)
-    return PreprocessedView(pixels, placement, source.voi, fingerprint, found.has_implant, doubt)
+    return PreprocessedView(pixels, placement, source.voi, exposure, found.has_implant, doubt)
 
 
 def _level(breast_pixels: float, wanted: int, source: Source) -> int:

@@ -83,6 +83,7 @@ def reopen(study: Study, outcome: Outcome, now: float) -> None:
     """Make the study due after an arrival or a user's request. If it is queueing, it keeps its place."""
     is_queueing = study.due_at is not None and study.due_at <= now and not study.lease
     study.state, study.settled_at = outcome.state, None
+    study.last_image_at = min(study.last_image_at, now)  # the clock may have been set back since
     if not is_queueing:
         study.due_at = outcome.due_at
     if isinstance(outcome, Arrival) and not outcome.raises_doubt:

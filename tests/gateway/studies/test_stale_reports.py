@@ -101,3 +101,10 @@ def test_two_reports_that_always_get_502_hold_up_no_other(start):
             gateway.settled(gateway.send(*list(exam().values())[:3]), 400)
         study = gateway.settled(gateway.send(*exam().values()), 6)
     assert study["revisions"][0]["deliveries"][0]["delivered_at"] and len(requests) > 10
+
+
+def test_a_rescore_after_the_clock_was_set_back_does_not_wait(gateway, clock):
+    study_uid = gateway.settled(gateway.send(*list(exam().values())[:3]))["study_uid"]
+    clock.now -= HOUR
+    gateway.http.post(f"/api/studies/{study_uid}/rescore").raise_for_status()
+    assert gateway.settled(study_uid)["state"] == "reported"
