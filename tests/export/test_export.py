@@ -103,7 +103,8 @@ def test_an_export_that_fails_the_gate_is_not_published(run, demo_repository, tm
 
 def test_a_model_that_fails_its_canary_is_not_loaded(version):
     card = Card.load(version)
-    card.model_copy(update={"canary_logits": ((card.canary_logits[0][0] + 1,),)}).save(version)
+    moved = {"preprocessed_canary_logits": [logit + 1 for logit in card.preprocessed_canary_logits]}
+    Card.model_validate(dict(card) | moved).save(version)
     with pytest.raises(EngineError, match="fails its canary"):
         runtimes.load_fastest(version)
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import fourview
 from fourview.data.studies import Studies
 from fourview.engines.in_process import InProcessEngine
+from fourview.models.checksums import record_checksums
 from fourview.models.repository import ONNX_FILE
 from fourview.system import workload
 from fourview.system.threads import prefetch
@@ -62,6 +63,8 @@ def test_a_study_that_the_model_fails_on_does_not_stop_the_others(repository, tm
 def test_a_model_that_fails_on_all_ends_the_job(repository, tmp_path):
     models = shutil.copytree(repository, tmp_path / "models")
     (models / "fvnet/1" / ONNX_FILE).write_bytes(b"damaged")
+    (models / "fvnet/1/checksums.json").unlink()
+    record_checksums(models / "fvnet/1")  # so that the fault shows only when the graph is loaded
     save(list(exam().values()), tmp_path / "in")
     with pytest.raises(fourview.FourviewError, match="cannot load"):
         fourview.write_scores(tmp_path / "in", tmp_path / "out.csv", repository=models)
