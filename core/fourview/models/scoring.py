@@ -101,17 +101,6 @@ def score(prepared: Prepared, cards: Cards, engine: Engine, with_paths: bool = T
     return Scored(make_result(prepared.selection(with_paths), breasts, demo), heat_maps)
 
 
-def score_study(study_uid: str, images: Sequence[Image], engine: Engine, loader: Loader) -> Result:
-    cards = engine.cards
-    return score(prepare_for(study_uid, images, cards, loader), cards, engine).result
-
-
-def score_with(card: Card, study_uid: str, images: Sequence[Image], engine: Engine, loader: Loader) -> Scored:
-    """Return what this one version, live or shadow, makes of the study. The result holds no paths."""
-    alone = {card.model: card}
-    return score(prepare_for(study_uid, images, alone, loader), alone, engine, with_paths=False)
-
-
 def sigmoid(logits: Array) -> Array:
     scores: Array = 0.5 + 0.5 * np.tanh(logits / 2)
     return scores

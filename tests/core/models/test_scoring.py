@@ -4,7 +4,7 @@ import pytest
 from fourview.dicom.describe import describe
 from fourview.errors import EngineError
 from fourview.models.engine import Engine, Inference
-from fourview.models.scoring import score_study
+from tests.support.engines import score_study
 from tests.support.forms import store, write_form
 from tests.support.phantoms import changed, exam, retake, save
 

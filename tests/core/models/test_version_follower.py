@@ -10,11 +10,11 @@ from fourview.engines.in_process import InProcessEngine
 from fourview.errors import BadVersionError, EngineUnavailableError, FourviewError, NoModelError
 from fourview.models import failures, parity, version_follower
 from fourview.models.checksums import CHECKSUMS_FILE
-from fourview.models.scoring import score_study, score_with
 from fourview.models.version_follower import VersionFollower
 from fourview.triton.activation import promote, retire, roll_back
 from tests.released.observing import STORED
 from tests.support.commands import fourview, json_lines
+from tests.support.engines import score_study
 from tests.support.phantoms import exam, save
 from tests.support.versions import add_version
 
@@ -155,7 +155,7 @@ def test_a_shadow_runs_beside_its_live_version_until_it_is_promoted(models, load
     images = [describe(path) for path in save(list(exam("L").values()), tmp_path)]
     shadow, engine = add_version(models, shadow=True), restart(models)
     live = score_study("1", images, engine, loader).breasts["L"]
-    beside = score_with(shadow, "1", images, engine, loader).result.breasts["L"]
+    beside = score_study("1", images, engine, loader, {shadow.model: shadow}).breasts["L"]
     assert (live.model_version, beside.model_version) == ("1", "2") and live.logit != beside.logit
 
     assert promote(models, "fvnet") == (shadow, [])

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from fourview.dicom.describe import describe
-from fourview.models.scoring import score_study
 from fourview.pixels.preprocess import load_view
 from fourview.pixels.settings import Preprocessing
 from fourview.types import View
 from fourview_training.data.mammogram import Visit, mammogram
+from tests.support.engines import score_study
 from tests.support.forms import FORMS, write_form
 from tests.support.samples import real_exams, samples, twelve_bits
 

@@ -5,10 +5,10 @@ import pytest
 from pydicom import DataElement, config, dcmread
 
 from fourview.dicom.describe import read_header
-from fourview.models.scoring import score_study
 from fourview_gateway.outbound.report import read_scores, write_report
 from fourview_gateway.state.facts import REQUIRED_ATTRIBUTES, read_facts
 from tests.support.commands import dicom_errors, run
+from tests.support.engines import score_study
 from tests.support.forms import write_form
 from tests.support.phantoms import changed, exam, save
 
